@@ -1,0 +1,1 @@
+"""Estimators, distances and searches: arrays in, arrays out."""

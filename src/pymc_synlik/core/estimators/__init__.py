@@ -1,0 +1,1 @@
+"""Estimators of the density of a summary from simulated summaries."""

@@ -1,0 +1,1 @@
+"""The ArviZ adapter: verdicts, the report and plots."""

@@ -1,0 +1,1 @@
+"""The pseudo-marginal step that `pm.sample` picks."""

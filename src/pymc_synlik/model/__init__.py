@@ -1,0 +1,1 @@
+"""The likelihood term, its Ops, and the reader of PyMC models."""

@@ -1,0 +1,1 @@
+"""The one engine that turns parameters and seeds into summaries."""
