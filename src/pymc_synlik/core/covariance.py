@@ -17,6 +17,8 @@ from pymc_synlik.core.unavailable import Unavailable
 _LEAST_EIGENVALUE = 3e-14
 # A statistic is known only to this share of its magnitude: a few units in the last place.
 _RESOLUTION = 8 * float(np.finfo(float).eps)
+# The most rows whose products are summed in one run.
+_BLOCK = 512
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -63,8 +65,10 @@ def sample_moments(simulated: np.ndarray) -> Moments | Unavailable:
     m = len(simulated)
     if m < 2:
         return Unavailable(f"{m} simulations succeeded, and a covariance needs at least 2.")
-    mean, sd, unit = _standardise(simulated)
-    if not sd.all():
+    mean, reach, centred = _centre(simulated)
+    correlation = _products(centred)
+    sd, all_vary = _normalise(correlation, mean, reach, m)
+    if not all_vary:
         constant = np.flatnonzero(sd == 0)
         subject = "the statistics {statistics} were each constant"
         if len(constant) == 1:
@@ -74,7 +78,7 @@ def sample_moments(simulated: np.ndarray) -> Moments | Unavailable:
             "Remove what is constant from the summary.",
             tuple(constant.tolist()),
         )
-    return Moments(mean, sd, _mirror(blas.dsyrk(1.0, unit.T, lower=1)))
+    return Moments(mean, sd, correlation)
 
 
 def factorise(moments: Moments) -> Normal | Unavailable:
@@ -94,14 +98,18 @@ def factorise(moments: Moments) -> Normal | Unavailable:
 
 def fit_normal(simulated: np.ndarray) -> Normal | Unavailable:
     """The normal law with the sample mean and covariance of the finite rows `simulated`."""
-    m, d = simulated.shape
-    if m <= d:
-        return Unavailable(
-            f"{m} simulations cannot give a positive definite covariance of {d} statistics. "
-            f"Raise n_sims well above {d}, or use fewer statistics."
-        )
-    moments = sample_moments(simulated)
+    moments = too_few(*simulated.shape) or sample_moments(simulated)
     return moments if isinstance(moments, Unavailable) else factorise(moments)
+
+
+def too_few(m: int, d: int) -> Unavailable | None:
+    """Why `m` simulations of `d` statistics must have a singular covariance, if they must."""
+    if m > d:
+        return None
+    return Unavailable(
+        f"{m} simulations cannot give a positive definite covariance of {d} statistics. "
+        f"Raise n_sims well above {d}, or use fewer statistics."
+    )
 
 
 def _collinear(correlation: np.ndarray) -> tuple[int, ...]:
@@ -112,8 +120,8 @@ def _collinear(correlation: np.ndarray) -> tuple[int, ...]:
 
 
 @njit(cache=True, error_model="numpy")
-def _standardise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Column means, sds (0 for a constant), and the centred columns scaled to unit length."""
+def _centre(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Column means, a rough scale of each column, and the centred columns in that scale."""
     m, d = x.shape
     first, shift, reach = x[0].copy(), np.zeros(d), np.zeros(d)
     for i in range(m):
@@ -123,29 +131,38 @@ def _standardise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             reach[j] += abs(gap)
     shift /= m
     shrink = 1 / reach  # Keeps the squares from overflowing or vanishing, whatever the units.
-    unit, length = np.empty((m, d)), np.zeros(d)
+    centred = np.empty((m, d))
     for i in range(m):
         for j in range(d):
-            unit[i, j] = (x[i, j] - first[j] - shift[j]) * shrink[j]
-            length[j] += unit[i, j] ** 2
-    stretch = 1 / np.sqrt(length)
-    for i in range(m):
-        for j in range(d):
-            unit[i, j] *= stretch[j]
-    mean, sd = first + shift, reach / stretch / math.sqrt(m - 1)
-    for j in range(d):
+            centred[i, j] = (x[i, j] - first[j] - shift[j]) * shrink[j]
+    return first + shift, reach, centred
+
+
+def _products(x: np.ndarray) -> np.ndarray:
+    """The lower triangle of xᵀx, summed in halves so that rounding does not grow with the rows."""
+    if len(x) <= _BLOCK:
+        return blas.dsyrk(1.0, x.T, lower=1)
+    total = _products(x[: len(x) // 2])
+    total += _products(x[len(x) // 2 :])
+    return total
+
+
+@njit(cache=True, error_model="numpy")
+def _normalise(
+    products: np.ndarray, mean: np.ndarray, reach: np.ndarray, m: int
+) -> tuple[np.ndarray, bool]:
+    """Turn `products` into the correlation matrix. Return the sds, and whether none is 0."""
+    # The lengths come from the same sums as the cross products. Sums taken in another order
+    # round differently, by enough to make a singular matrix positive definite.
+    stretch = 1 / np.sqrt(np.diag(products))
+    sd, all_vary = reach / stretch / math.sqrt(m - 1), True
+    for j in range(len(sd)):
+        products[j, j] = 1.0
+        for i in range(j + 1, len(sd)):
+            products[i, j] = products[j, i] = products[i, j] * stretch[i] * stretch[j]
         if not sd[j] > _RESOLUTION * abs(mean[j]):
-            sd[j] = 0.0
-    return mean, sd, unit
-
-
-@njit(cache=True)
-def _mirror(lower: np.ndarray) -> np.ndarray:
-    for j in range(len(lower)):
-        lower[j, j] = 1.0
-        for i in range(j):
-            lower[i, j] = lower[j, i]
-    return lower
+            sd[j], all_vary = 0.0, False
+    return sd, all_vary
 
 
 @njit(cache=True, fastmath={"reassoc"})

@@ -38,8 +38,14 @@ def synthetic_loglik(
     >>> sl.synthetic_loglik([0.0], [[4.0], [4.0], [4.0]]).reason[:46]
     'the statistic 0 was 4 in all 3 simulations, so'
     """
-    s, sims = (np.ma.filled(np.ma.asarray(x, dtype=float), np.nan) for x in (observed, simulated))
-    s = np.atleast_1d(s.squeeze())
+    return estimate(*as_summaries(observed, simulated), as_estimator(estimator))
+
+
+def as_summaries(observed: ArrayLike, simulated: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Check an observed summary and simulated ones, and return them as (d,) and (m, d) floats."""
+    s, sims = _as_floats(observed), _as_floats(simulated)
+    if s.ndim != 1:
+        s = np.atleast_1d(s.squeeze())
     if sims.ndim == 1 and s.shape == (1,):
         sims = sims[:, None]
     if s.ndim != 1 or not s.size or sims.shape[1:] != s.shape:
@@ -50,7 +56,14 @@ def synthetic_loglik(
     if not np.isfinite(s).all():
         bad = np.flatnonzero(~np.isfinite(s)).tolist()
         raise ValueError(f"The observed summary is not finite at the positions {bad}.")
-    return estimate(np.array(s), np.array(sims, order="C"), as_estimator(estimator))
+    return s, sims
+
+
+def _as_floats(x: ArrayLike) -> np.ndarray:
+    """`x` in the one layout that the kernels are compiled for, with NaN where it is masked."""
+    if type(x) is np.ndarray and x.dtype == float and x.flags.carray:
+        return x
+    return np.array(np.ma.filled(np.ma.asarray(x, dtype=float), np.nan), order="C")
 
 
 def as_estimator(estimator: Estimator | None) -> Estimator:

@@ -1,0 +1,90 @@
+"""A fixed linear map that decorrelates the statistics (Priddle et al. 2022)."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pymc_synlik.core.covariance import Moments, factorise, sample_moments
+from pymc_synlik.core.estimators.pilot import usable
+from pymc_synlik.core.unavailable import Unavailable
+
+# A variance this small, as a share of the variances that cancelled to give it, is rounding.
+_CANCELLED = 1e-14
+
+
+class Whitening:
+    """An invertible matrix W that compares and hashes by value. `np.asarray` gives W."""
+
+    def __init__(self, matrix: ArrayLike) -> None:
+        self.matrix = _as_invertible(matrix)
+        self.matrix.flags.writeable = False
+        self.inverse = np.linalg.inv(self.matrix)
+        self.log_abs_det = float(np.linalg.slogdet(self.matrix).logabsdet)
+        self._key = self.matrix.tobytes()
+
+    @classmethod
+    def from_pilot(cls, pilot: np.ndarray) -> Self:
+        """PCA whitening of the correlation matrix UΛUᵀ: W = Λ^−½ Uᵀ diag(1 / sd)."""
+        m, d = pilot.shape
+        if m <= d:
+            raise ValueError(
+                f"Whitening {d} statistics needs more than {d} pilot simulations, but there are "
+                f"{m}. Use many times {d}."
+            )
+        moments = usable(sample_moments(pilot))
+        usable(factorise(moments))
+        values, vectors = np.linalg.eigh(moments.correlation)
+        return cls((vectors / np.sqrt(values)).T / moments.sd)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.matrix, dtype=dtype, copy=copy)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Whitening) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        return Whitening, (self.matrix,)
+
+    def __repr__(self) -> str:
+        return "<{} × {} matrix>".format(*self.matrix.shape)
+
+
+def map_moments(matrix: np.ndarray, moments: Moments) -> Moments | Unavailable:
+    """The moments of `matrix` @ (s − mean), where s has these `moments`."""
+    loadings = matrix * moments.sd
+    reach = np.abs(loadings).max(axis=1)  # Keeps the squares in range, whatever the units.
+    loadings /= reach[:, None]
+    covariance = loadings @ moments.correlation @ loadings.T
+    variance = covariance.diagonal()
+    if not variance.min() > _CANCELLED:
+        return Unavailable(
+            "a whitened statistic was constant in the simulations, so the covariance is "
+            "singular. Remove collinear statistics from the summary."
+        )
+    sd = np.sqrt(variance)
+    covariance /= sd
+    covariance /= sd[:, None]
+    return Moments(np.zeros(len(sd)), sd * reach, covariance)
+
+
+def _as_invertible(value: ArrayLike) -> np.ndarray:
+    expected = "Expected an invertible (d, d) matrix, or True to fit one on pilot simulations."
+    try:
+        matrix = np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError):
+        raise ValueError(f"whitening is {value!r}. {expected}") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(f"whitening has shape {matrix.shape}. {expected}")
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"whitening holds values that are not finite. {expected}")
+    balanced = matrix
+    for axis in (0, 1):  # Columns carry the statistics' units, and the scale of a row is free.
+        reach = np.abs(balanced).max(axis=axis, keepdims=True)
+        balanced = balanced / np.where(reach > 0, reach, 1)
+    if np.linalg.matrix_rank(balanced) < len(matrix):
+        raise ValueError(f"whitening is a singular matrix. {expected}")
+    return matrix
