@@ -1,0 +1,146 @@
+"""A mixture of Student-t laws, fitted to weighted points, as a proposal."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+from scipy.special import gammaln, logsumexp, softmax
+
+
+def kish_ess(weights: np.ndarray) -> float:
+    """The effective sample size (Σw)² / Σw²."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """K components in p dimensions, with scale matrices ``factors @ factorsᵀ``."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    factors: np.ndarray
+    dfs: np.ndarray
+
+    @classmethod
+    def of(cls, weights: np.ndarray, means: np.ndarray, covs: np.ndarray, df: float) -> "Mixture":
+        dfs = np.full(len(weights), float(df))
+        return cls(weights / weights.sum(), np.array(means), np.linalg.cholesky(covs), dfs)
+
+    @property
+    def covs(self) -> np.ndarray:
+        return self.factors @ self.factors.mT
+
+    def defended(self, share: float, stretch: float) -> "Mixture":
+        """With `share` of the mass moved to wider, heavy-tailed copies of the components."""
+        return Mixture(
+            np.concatenate([(1 - share) * self.weights, share * self.weights]),
+            np.concatenate([self.means, self.means]),
+            np.concatenate([self.factors, stretch * self.factors]),
+            np.concatenate([self.dfs, np.full_like(self.dfs, 4)]),
+        )
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        k = rng.choice(len(self.weights), n, p=self.weights)
+        z = rng.standard_normal((n, self.means.shape[1]))
+        z *= np.sqrt(self.dfs[k] / rng.chisquare(self.dfs[k]))[:, None]
+        return self.means[k] + np.einsum("nij,nj->ni", self.factors[k], z)
+
+    def logpdf(self, x: np.ndarray) -> np.ndarray:
+        """The log density at each row of `x`."""
+        return _log_sum(self.log_joint(x))
+
+    def log_joint(self, x: np.ndarray) -> np.ndarray:
+        """For each row and component, the log of its weight times its density."""
+        return _log_joint(np.ascontiguousarray(x), self.means, self.dfs, *self._terms)
+
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
+        p, dfs = self.means.shape[1], self.dfs
+        log_det = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(axis=1)
+        constants = gammaln((dfs + p) / 2) - gammaln(dfs / 2) - p / 2 * np.log(np.pi * dfs)
+        return np.linalg.inv(self.factors), np.log(self.weights) + constants - log_det
+
+
+def refit(start: Mixture, x: np.ndarray, weights: np.ndarray, trust: float) -> Mixture:
+    """Fit the components of `start` to weighted points by expectation–maximisation.
+
+    The weights sum to the points' effective number. Each component is drawn towards its start
+    as if by `trust` more points, which keeps it positive definite however few points it has.
+    """
+    mixture, prior_covs = start, start.covs
+    for _ in range(1 if len(start.weights) == 1 else 15):
+        shares = softmax(mixture.log_joint(x), axis=1) * weights[:, None]
+        counts = shares.sum(axis=0) + trust
+        means = (shares.T @ x + trust * start.means) / counts[:, None]
+        gaps = x - means[:, None]
+        scatter = (gaps * shares.T[:, :, None]).mT @ gaps
+        covs = (scatter + trust * prior_covs) / counts[:, None, None]
+        mixture = Mixture.of(counts - trust + 1, means, covs, start.dfs[0])
+    return mixture
+
+
+def grow(start: Mixture, x: np.ndarray, weights: np.ndarray, trust: float, most: int) -> Mixture:
+    """`refit`, then split components for as long as Akaike's criterion improves."""
+    p = x.shape[1]
+    cost = (p + 1) * (p + 2) / 2
+    best = refit(start, x, weights, trust)
+    while len(best.weights) < most and weights.sum() > 8 * cost * (len(best.weights) + 1):
+        candidate = refit(_split(best, x, weights), x, weights, trust)
+        if weights @ (candidate.logpdf(x) - best.logpdf(x)) < cost:
+            break
+        best = candidate
+    return best
+
+
+def _split(mixture: Mixture, x: np.ndarray, weights: np.ndarray) -> Mixture:
+    """Halve the heaviest component along the direction in which its points are least normal."""
+    k = int(np.argmax(mixture.weights))
+    factor, mean = mixture.factors[k], mixture.means[k]
+    own = softmax(mixture.log_joint(x), axis=1)[:, k] * weights
+    z = np.linalg.solve(factor, (x - mean).T).T
+    skew = (own * (z**2).sum(axis=1)) @ z
+    shift = 0.6 * factor @ skew / max(float(np.linalg.norm(skew)), 1e-300)
+    keep = [*range(len(mixture.weights)), k]
+    shares, means, covs = mixture.weights[keep], mixture.means[keep], mixture.covs[keep]
+    shares[[k, -1]] /= 2
+    means[[k, -1]] += [shift, -shift]
+    covs[[k, -1]] -= np.outer(shift, shift)
+    return Mixture.of(shares, means, covs, mixture.dfs[0])
+
+
+def tempered_weights(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
+    """Weights raised to the greatest power 2^(−j/2) whose effective size reaches `least_ess`."""
+    for power in 2 ** (-np.arange(80) / 2):
+        weights = np.exp(power * log_weights - logsumexp(power * log_weights))
+        if kish_ess(weights) >= least_ess:
+            break
+    return weights
+
+
+@njit(cache=True)
+def _log_joint(
+    x: np.ndarray, means: np.ndarray, dfs: np.ndarray, inverses: np.ndarray, constants: np.ndarray
+) -> np.ndarray:
+    n, p = x.shape
+    out = np.empty((n, len(means)))
+    for row in range(n):
+        for k in range(len(means)):
+            square = 0.0
+            for i in range(p):
+                z = 0.0
+                for j in range(i + 1):
+                    z += inverses[k, i, j] * (x[row, j] - means[k, j])
+                square += z * z
+            out[row, k] = constants[k] - (dfs[k] + p) / 2 * math.log1p(square / dfs[k])
+    return out
+
+
+@njit(cache=True)
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    out = np.full(len(logs), -np.inf)
+    for row in range(len(logs)):
+        for value in logs[row]:
+            out[row] = np.logaddexp(out[row], value)
+    return out

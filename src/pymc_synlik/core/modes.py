@@ -1,0 +1,142 @@
+"""Find the modes of a noisy log density, and their curvature, without gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+type LogDensity = Callable[[np.ndarray], float]
+
+_MOST_SEARCHES = 4
+# A mode this far below the best one, in log mass, is not worth a share of the proposals.
+_NEGLIGIBLE = 12.0
+
+
+class Mode(NamedTuple):
+    mean: np.ndarray
+    cov: np.ndarray
+    height: float
+    noise: float  # How far the log density strays from a quadratic around the mode.
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + np.linalg.slogdet(self.cov)[1] / 2
+
+
+def find_modes(
+    density: LogDensity,
+    starts: np.ndarray,
+    heights: np.ndarray,
+    scale: np.ndarray,
+    rng: np.random.Generator,
+) -> list[Mode]:
+    """Climb from the highest of `starts`, then from others that a valley parts from the modes.
+
+    `heights` is the density at the starts, and `scale` the spread of each coordinate among them.
+    """
+    modes: list[Mode] = []
+    searches = 0
+    for i in np.argsort(-heights)[:8]:
+        if heights[i] == -np.inf or searches == _MOST_SEARCHES:
+            break
+        if not all(_valley(density, starts[i], heights[i], mode) for mode in modes):
+            continue
+        gaps = [np.sqrt(np.mean(((starts[i] - mode.mean) / scale) ** 2)) for mode in modes]
+        found = climb(density, starts[i], np.diag(scale**2) * min([1.2, *gaps]) ** 2 / 16, rng)
+        searches += 1
+        if all(_apart(found, mode) for mode in modes):
+            modes.append(found)
+    best = max(mode.log_mass for mode in modes)
+    return [mode for mode in modes if mode.log_mass > best - _NEGLIGIBLE]
+
+
+def climb(
+    density: LogDensity, start: np.ndarray, cov: np.ndarray, rng: np.random.Generator
+) -> Mode:
+    """The mode above `start`, by CMA-ES (Hansen 2016) and then quadratic regression.
+
+    CMA-ES uses only the ranks of the values, so it crosses the cliffs and plateaus of a vague
+    prior. It stops once its cloud is about as wide as the posterior, or noise hides all progress.
+    """
+    from cmaes import CMA
+
+    p, factor = len(start), np.linalg.cholesky(cov)
+    size = 6 + int(3 * np.log(p))
+    # The library needs two dimensions, so a lone coordinate gets an idle companion.
+    search = CMA(np.zeros(max(p, 2)), 1.0, seed=int(rng.integers(2**31)), population_size=size)
+    best, top = start, density(start)
+    clouds, medians = [], []
+    for _ in range(100 + 60 * p):
+        asked = np.array([search.ask() for _ in range(size)])
+        clouds.append(start + asked[:, :p] @ factor.T)
+        values = np.array([density(x) for x in clouds[-1]])
+        if values.max() > top:
+            best, top = clouds[-1][values.argmax()], values.max()
+        # Where the density is zero, nearer to the best point counts as better.
+        nearness = np.linalg.norm(np.linalg.solve(factor, (clouds[-1] - best).T), axis=0)
+        ranks = np.argsort(np.lexsort((nearness, -values)))
+        search.tell(list(zip(asked, ranks.astype(float), strict=True)))
+        medians.append(np.sort(values)[size // 2])
+        if _settled(np.array(medians), top, p) or np.abs(asked).max() > 1e25:
+            break
+    recent = np.concatenate(clouds[-max(2, p // 2) :])
+    cov = np.atleast_2d(np.cov(recent.T)) + 1e-10 * np.diag(recent.var(axis=0)) + 1e-30 * cov
+    return _fit_curvature(density, Mode(best, cov, top, 0.0), rng)
+
+
+def _settled(medians: np.ndarray, top: float, p: int) -> bool:
+    """Whether the cloud's typical value has stopped rising, near the top or for a long time."""
+    short, long = 2 + p, 12 + 2 * p
+    near_top = len(medians) > short and medians[-short:].min() > top - 2 - p / 2
+    if near_top or len(medians) < 2 * long:
+        return bool(near_top)
+    before, now = np.median(medians[-2 * long : -long]), np.median(medians[-long:])
+    return bool(np.isfinite(now) and now <= before + 0.1)
+
+
+def _fit_curvature(density: LogDensity, mode: Mode, rng: np.random.Generator) -> Mode:
+    """Newton steps on quadratics fitted to clouds of points, within a trust region."""
+    p = len(mode.mean)
+    upper = np.triu_indices(p)
+    n_terms = (p + 1) * (p + 2) // 2
+    for _ in range(12):
+        factor = np.linalg.cholesky(mode.cov)
+        z = rng.standard_normal((2 * n_terms + 12, p))
+        values = np.array([density(mode.mean + factor @ row) for row in z])
+        finite = np.isfinite(values)
+        if finite.sum() < n_terms + 3:
+            mode = mode._replace(cov=mode.cov / 4)
+            continue
+        z, values = z[finite], values[finite]
+        design = np.column_stack([np.ones(len(z)), z, z[:, upper[0]] * z[:, upper[1]]])
+        coefficients = np.linalg.lstsq(design, values - values.max())[0]
+        residuals = values - values.max() - design @ coefficients
+        noise = float(np.linalg.norm(residuals) / np.sqrt(len(z) - n_terms))
+        half = np.zeros((p, p))
+        half[upper] = coefficients[p + 1 :]
+        curvatures, axes = np.linalg.eigh(-(half + half.T))
+        # A direction with no curvature widens by degrees, and not at all if it meets a wall.
+        curvatures = np.clip(curvatures, 1 / 9 if finite.mean() > 0.8 else 1, 1e4)
+        step = axes @ (axes.T @ coefficients[1 : p + 1] / curvatures)
+        step *= min(1, (1 + np.sqrt(p)) / max(float(np.linalg.norm(step)), 1e-300))
+        root = factor @ axes / np.sqrt(curvatures)
+        mean, height = mode.mean + factor @ step, density(mode.mean + factor @ step)
+        if height < mode.height - 2 - 2 * min(noise, 2):
+            mean, height = mode.mean, mode.height
+        mode = Mode(mean, root @ root.T, height, noise)
+        if np.abs(np.log(curvatures)).max() < 1.2 and np.linalg.norm(step) < np.sqrt(p):
+            break
+    return mode
+
+
+def _valley(density: LogDensity, start: np.ndarray, height: float, mode: Mode) -> bool:
+    """Whether the density dips between a start and a mode (Ursem's hill-valley test)."""
+    floor = min(height, mode.height)
+    # The noise of a log synthetic likelihood grows in step with its depth.
+    floor -= 1 + 2 * mode.noise + 0.25 * (mode.height - floor)
+    return any(density(start + t * (mode.mean - start)) < floor for t in (0.5, 0.25, 0.75))
+
+
+def _apart(a: Mode, b: Mode) -> bool:
+    gap = a.mean - b.mean
+    return bool(gap @ np.linalg.solve(a.cov + b.cov, gap) > 2 + len(gap))

@@ -1,0 +1,116 @@
+"""One chain of the pseudo-marginal step: its state, its tuning and its statistics."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pymc_synlik.inference.mcmc import watch
+from pymc_synlik.inference.mcmc.groups import make_kernels
+from pymc_synlik.inference.mcmc.target import Keys, Target
+from pymc_synlik.inference.mcmc.warmup import Learner, first_finite, schedule
+from pymc_synlik.model.seed import keys_of, with_keys
+
+
+class Chain:
+    """Starts by searching for the posterior from `point` and from its own pick of `starts`."""
+
+    def __init__(
+        self,
+        target: Target,
+        point: Mapping[str, np.ndarray],
+        starts: np.ndarray,
+        rng: np.random.Generator,
+        tune: int,
+        draws: int,
+    ) -> None:
+        self.target, self.rng, self._draws = target, rng, draws
+        target.begin(point)
+        self._origin = self._counted = target.counts()
+        starts, keys = rng.permutation(starts), target.random_keys(rng)
+        x = first_finite(target, np.vstack([target.layout.pack(point), starts]), keys)
+        self.kernels = make_kernels(target, starts)
+        self._learners = [Learner(target, k, rng) for k in self.kernels if len(k.coords)]
+        for learner in self._learners:
+            x = learner.search(x, starts, keys)
+        self.state = target.state(x, keys)
+        self._schedule = schedule(tune, target.has_context or len(self._learners) > 1)
+        self._discrete = np.flatnonzero(target.layout.discrete)
+        self._steps = self._kept = 0
+        self._snapshots: list[list[np.ndarray]] = []
+
+    def catch_up(self, point: Mapping[str, np.ndarray]) -> None:
+        """Take account of what other steps have moved."""
+        target, keys = self.target, self._keys()
+        target.condition_on(point)
+        for i, site in enumerate(target.sites):
+            if site.seed_name:
+                keys[i] = tuple(keys_of(point[site.seed_name].flatten()).tolist())
+        self.state = target.state(target.layout.pack(point), keys, self.state)
+
+    def advance(self, tune: bool) -> dict[str, float]:
+        """Move every kernel, and return the statistics of this draw."""
+        target, rng = self.target, self.rng
+        self._adapt(tune)
+        if len(self._discrete):  # An integer is the rounding of x, so its fraction is uniform.
+            x = self.state.x.copy()
+            x[self._discrete] = np.rint(x[self._discrete]) + rng.uniform(
+                -0.5, 0.5, len(self._discrete)
+            )
+            self.state = self.state._replace(x=x)
+        total, moves, renewed = 0.0, 0, 0.0
+        for kernel in self.kernels:
+            before = kernel.renewals
+            for _ in range(kernel.n_moves):
+                self.state, acceptance = kernel.move(target, self.state, rng, tune)
+                total += acceptance
+            moves += kernel.n_moves
+            renewed += kernel.renewals - before
+        self._steps, self._kept = self._steps + 1, self._kept + (not tune)
+        if not tune and self._kept % max(self._draws // watch.SNAPSHOTS, 1) == 0:
+            self._snapshots.append([self.state.estimates[i].simulated for i in self._keys()])
+            del self._snapshots[: -watch.SNAPSHOTS]
+        before_counts, self._counted = self._counted, target.counts()
+        return {
+            "synlik_acceptance": total / max(moves, 1),
+            "log_synthetic_likelihood": sum([e.loglik for e in self.state.estimates.values()]),
+            "n_simulations": self._counted[0] - before_counts[0],
+            "n_failed": self._counted[1] - before_counts[1],
+            "n_unavailable": self._counted[2] - before_counts[2],
+            "total_simulations": self._counted[0] - self._origin[0],
+            "noise_renewals": renewed / target.n_slots,
+        }
+
+    def values(self, point: Mapping[str, np.ndarray], remember: bool) -> dict[str, np.ndarray]:
+        """The step's variables. With `remember`, other steps will find their simulations."""
+        values = self.target.layout.unpack(self.state.x)
+        for i, estimate in self.state.estimates.items():
+            site = self.target.sites[i]
+            if site.seed_name:
+                seed = with_keys(
+                    self.rng.standard_normal(len(estimate.keys)), np.array(estimate.keys)
+                )
+                values[site.seed_name] = seed.reshape(point[site.seed_name].shape)
+            if remember:
+                site.term.remember(estimate.params, estimate.keys, estimate.simulated)
+        return values
+
+    def findings(self) -> list[str]:
+        """After the last draw, what the user should be warned of."""
+        if self._kept != self._draws or not self._kept:
+            return []
+        return watch.findings(self.target.sites, self._snapshots, self.kernels, self._draws)
+
+    def _adapt(self, tune: bool) -> None:
+        if self._kept:
+            return
+        for action in self._schedule.get(self._steps, ()):
+            for learner in self._learners:
+                x = action(learner, self.state.x, self._keys())
+                if self.target.log_density(x, learner.kernel.terms, self._keys()) > -np.inf:
+                    self.state = self.target.state(x, self._keys(), self.state)
+        if not tune:
+            for kernel in self.kernels:
+                kernel.freeze()
+
+    def _keys(self) -> dict[int, Keys]:
+        return {i: estimate.keys for i, estimate in sorted(self.state.estimates.items())}

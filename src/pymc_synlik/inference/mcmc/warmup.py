@@ -1,0 +1,141 @@
+"""Find the posterior and learn a proposal for it, with no help from the user."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from pymc_synlik.core.mixture import Mixture, grow, kish_ess, tempered_weights
+from pymc_synlik.core.modes import LogDensity, Mode, climb, find_modes
+from pymc_synlik.inference.mcmc.kernel import Kernel
+from pymc_synlik.inference.mcmc.target import Keys, Target
+from pymc_synlik.simulation.errors import SimulatorError
+
+# Draws from the prior that may be tried for one with a finite posterior, and how many of them
+# may be simulated.
+MOST_STARTS, _MOST_SIMULATED = 20_000, 400
+_MOST_COMPONENTS = 5
+
+
+def first_finite(target: Target, points: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
+    """The first of `points` with a finite posterior. If there is none, the error says why."""
+    error: Exception | None = None
+    simulated, unavailable = 0, target.n_unavailable
+    for x in points:
+        if np.isfinite(target.outputs(x.copy())[0]):
+            try:
+                if target.log_density(x.copy(), keys, keys) > -np.inf:
+                    return x.copy()
+            except SimulatorError as raised:
+                error = error or raised
+            if (simulated := simulated + 1) == _MOST_SIMULATED:
+                break
+    if error is not None:
+        raise error
+    if target.n_unavailable > unavailable:
+        raise ValueError(
+            f"{target.last_unavailable} (The estimate was not finite at any of {simulated} "
+            "points drawn from the prior.)"
+        )
+    raise ValueError(
+        f"The posterior was zero at all of {simulated or len(points)} points drawn from the prior. "
+        "Check the model's potentials and likelihoods, or pass initvals where it is not."
+    )
+
+
+class Learner:
+    """Fits one kernel's proposal: a search for the modes, then rounds of importance sampling.
+
+    Each round is weighted on its own, so pooled rounds average over the noise and over the
+    variables that other kernels and steps move.
+    """
+
+    def __init__(self, target: Target, kernel: Kernel, rng: np.random.Generator) -> None:
+        self.target, self.kernel, self.rng = target, kernel, rng
+        self.p = len(kernel.coords)
+        self.round_size = 40 + 20 * self.p
+
+    def search(self, x: np.ndarray, starts: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
+        """Search from dispersed `starts`. Returns x moved to a mode, picked by its mass."""
+        density, coords = self._density(x, keys), self.kernel.coords
+        spread = np.subtract(*np.percentile(starts[:, coords], [75, 25], axis=0)) / 1.35
+        scale = np.maximum(np.where(spread > 0, spread, 1), self.target.layout.discrete[coords])
+        tried, heights = [x[coords]], [density(x[coords])]
+        wanted = min(20 + 10 * self.p, 100)
+        for start in starts[: 10 * wanted, coords]:
+            if (height := density(start)) > -np.inf:
+                tried.append(start)
+                heights.append(height)
+            if len(tried) > wanted:
+                break
+        modes = find_modes(density, np.array(tried), np.array(heights), scale, self.rng)
+        return self._restart(x, modes)
+
+    def follow(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
+        """Climb again from each mode, which moves as other variables leave their starts."""
+        density = self._density(x, keys)
+        here = x[self.kernel.coords]
+        if len(self._modes) > 1:
+            modes = [climb(density, mode.mean, mode.cov, self.rng) for mode in self._modes]
+        else:
+            modes = [climb(density, here, self._modes[0].cov, self.rng)]
+        return self._restart(x, [mode for mode in modes if mode.height > -np.inf] or self._modes)
+
+    def learn(self, x: np.ndarray, final: bool = False) -> None:
+        """One round of importance sampling, with new noise."""
+        density = self._density(x, self.target.random_keys(self.rng))
+        proposal = self._fitted.defended(0.2, 1.6)
+        points = proposal.draw(self.round_size, self.rng)
+        log_weights = np.array([density(z) for z in points]) - proposal.logpdf(points)
+        if np.isfinite(log_weights).any():
+            weights = tempered_weights(log_weights, 0.15 * np.isfinite(log_weights).sum())
+            self._pool.append((points, weights * kish_ess(weights)))
+        if self._pool:
+            points, weights = map(np.concatenate, zip(*self._pool, strict=True))
+            most = _MOST_COMPONENTS if final else 1
+            # In many dimensions the fitted curvature is worth far more than a round of points.
+            self._fitted = grow(self._laplace, points, weights, 1 + self.p**2 / 2, most)
+            self.kernel.propose_from(self._fitted)
+
+    def _restart(self, x: np.ndarray, modes: list[Mode]) -> np.ndarray:
+        log_mass = np.array([mode.log_mass for mode in modes])
+        mass = np.exp(log_mass - log_mass.max())
+        means, covs = np.array([m.mean for m in modes]), np.array([m.cov for m in modes])
+        self._modes, self._pool = modes, []
+        self._fitted = self._laplace = Mixture.of(mass + 0.1, means, covs, 10 + 4 * self.p)
+        self.kernel.propose_from(self._fitted)
+        moved = x.copy()
+        moved[self.kernel.coords] = means[self.rng.choice(len(modes), p=mass / mass.sum())]
+        return moved
+
+    def _density(self, x: np.ndarray, keys: Mapping[int, Keys]) -> LogDensity:
+        target, kernel, x = self.target, self.kernel, x.copy()
+
+        def density(z: np.ndarray) -> float:
+            x[kernel.coords] = z
+            try:
+                return target.log_density(x, kernel.terms, keys)
+            except SimulatorError:
+                # A search under a vague prior visits absurd points, where NumPy's samplers
+                # raise. Nothing here enters the posterior, and in the chain errors do stop it.
+                return -np.inf
+
+        return density
+
+
+def schedule(tune: int, moves_with_others: bool) -> dict[int, list[Callable]]:
+    """What each learner does before which tuning step. Step 0 follows the search."""
+
+    def learn(final: bool) -> Callable:
+        return lambda learner, x, keys: learner.learn(x, final) or x
+
+    if not moves_with_others:
+        return {0: [learn(False)] * 3 + [learn(True)]}
+    plan: dict[int, list[Callable]] = {}
+    for share, action in [
+        (0.05, Learner.follow),
+        (0.2, Learner.follow),
+        *[(share, learn(False)) for share in (0.25, 0.33, 0.41, 0.49, 0.57)],
+        (0.65, learn(True)),
+    ]:
+        plan.setdefault(int(share * tune), []).append(action)
+    return plan

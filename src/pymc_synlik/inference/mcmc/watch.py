@@ -1,0 +1,77 @@
+"""Notice from a chain's own simulations that its result should not be trusted."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import fdtrc
+
+from pymc_synlik.core.covariance import fit_normal
+from pymc_synlik.core.loglik import successes
+from pymc_synlik.core.normality import far_from_normal
+from pymc_synlik.core.unavailable import Unavailable
+from pymc_synlik.inference.mcmc.kernel import Kernel
+from pymc_synlik.inference.mcmc.target import Site
+
+SNAPSHOTS = 20
+# With fewer renewals of each block of noise than this, a chain has not averaged over the noise.
+_LEAST_RENEWALS = 0.02
+
+
+def findings(
+    sites: Sequence[Site],
+    snapshots: Sequence[Sequence[np.ndarray]],
+    kernels: Sequence[Kernel],
+    draws: int,
+) -> list[str]:
+    """What is amiss, given each term's simulated summaries at a few of the draws."""
+    found = []
+    for site, batches in zip(sites, zip(*snapshots, strict=True), strict=False):
+        if not site.term.assumes_match:
+            continue
+        tails, scores = [], []
+        for batch in map(successes, batches):
+            if not isinstance(normal := fit_normal(batch), Unavailable):
+                m, d = batch.shape
+                hotelling = m / (m + 1) * (normal.whiten(site.engine.observed) ** 2).sum()
+                tails.append(fdtrc(d, m - d, hotelling * (m - d) / (d * (m - 1))))
+                scores.append((batch - normal.mean) / normal.sd)
+        if tails and np.median(tails) < 1e-3 / len(sites):
+            found.append(f"the observed summary of {site.term.name} is out of the model's reach")
+        if scores and (odd := far_from_normal(np.concatenate(scores))).any():
+            names = ", ".join(f"'{name}'" for name in np.array(site.engine.names)[odd][:4])
+            found.append(f"simulations of {names} in {site.term.name} are far from Gaussian")
+    rates = [kernel.renewals / len(kernel.slots) for kernel in kernels if kernel.slots]
+    if rates and draws >= 100 and max(rates) < _LEAST_RENEWALS * draws:
+        found.append(
+            "the likelihood's estimate is so noisy that a chain kept the same simulation noise, "
+            "so chains may disagree and the posterior may be too narrow"
+        )
+    return found
+
+
+class Advice:
+    """A warning that each chain may raise, and that the user should see once for each run."""
+
+    def __init__(self, run: int, found: list[str]) -> None:
+        self.run, self.found = run, found
+
+    def __str__(self) -> str:
+        return (
+            f"Synthetic likelihood: {'; '.join(self.found)}. "
+            "Run sl.report(sl.diagnose(idata)) to see why, and what to do."
+        )
+
+
+class _OncePerRun(logging.Filter):
+    latest: int | None = None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not isinstance(record.msg, Advice):
+            return True
+        is_new, self.latest = record.msg.run != self.latest, record.msg.run
+        return is_new
+
+
+# PyMC logs the `warning` statistic of every chain here, in the main process.
+logging.getLogger("pymc.stats.convergence").addFilter(_OncePerRun())

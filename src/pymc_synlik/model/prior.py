@@ -1,0 +1,173 @@
+"""Everything in a model apart from its simulators, as functions on rows of points."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pymc.pytensorf import compile as compile_random
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.graph import Variable, ancestors, clone_replace, vectorize_graph
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+
+from pymc_synlik.model.distribution import SimulatorRV
+from pymc_synlik.model.graphs import NUMPY_MODE, depends_on, over_rows
+from pymc_synlik.model.layout import Layout
+
+
+def simulator_rvs(model: pm.Model) -> list[Variable]:
+    """The model's observed variables that have a simulator."""
+    return [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SimulatorRV)]
+
+
+class Prior:
+    """The free variables of a model, without those that only serve its synthetic likelihoods.
+
+    A *point* is a vector of them on the user's scale, in the order of `layout`. Its
+    *unconstrained* form is on the scale that PyMC samples, in the order of `free_layout`.
+
+    Attributes
+    ----------
+    others : list of Variable
+        The ordinary likelihoods and potentials.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model, terms = model, simulator_rvs(model)
+        self.variables = [rv for rv in model.free_RVs if not hasattr(rv.tag, "serves_term")]
+        self.others = [rv for rv in model.observed_RVs if rv not in terms] + model.potentials
+        self.value_vars = [model.rvs_to_values[rv] for rv in self.variables]
+        shapes = model.eval_rv_shapes()
+        self.layout = Layout.of(self.variables, shapes)
+        self.free_layout = Layout.of(self.value_vars, shapes)
+        self.inputs = [rv.type(name=rv.name) for rv in self.variables]
+        self._values = model.rvs_to_values | dict(zip(self.variables, self.inputs, strict=True))
+
+    def in_terms_of_inputs(self, graphs: list[Variable]) -> list[Variable]:
+        """`graphs` with `inputs` for the free variables and data for the observed ones."""
+        return replace_rvs_by_values(graphs, rvs_to_values=self._values) if graphs else []
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """n points from the prior. Ordinary likelihoods and potentials play no part."""
+        return self._sampler(n, rng)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The prior's log density at each point, on the user's scale."""
+        return _total(self._log_factors(points)[: len(self.variables)], len(points))
+
+    def log_weight(self, points: np.ndarray) -> np.ndarray:
+        """The sum of the ordinary log likelihoods and potentials at each point."""
+        factors = self._log_factors(points)[len(self.variables) :] if self.others else []
+        return _total(factors, len(points))
+
+    def unconstrain(self, points: np.ndarray) -> np.ndarray:
+        return _pack(self.free_layout, self._forward(points), len(points))
+
+    def constrain(self, unconstrained: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points, and the log Jacobian that turns their density into the unconstrained one."""
+        values, k, n = self._backward(unconstrained), len(unconstrained), len(self.variables)
+        return _pack(self.layout, values[:n], k), _total(values[n:], k)
+
+    def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The free variables and the deterministics at each point, by name."""
+        names, function = self._deterministics
+        rows = [np.repeat(x, len(points) // len(x), axis=0) for x in function(points)]
+        return self.layout.unpack(points) | dict(zip(names, rows, strict=True))
+
+    @cached_property
+    def log_factor_graphs(self) -> list[Variable]:
+        """The log density of each free variable and then of each of `others`, from `inputs`."""
+        rvs = self.variables + [x for x in self.others if x not in self.model.potentials]
+        logps = transformed_conditional_logp(rvs, rvs_to_values=self._values, rvs_to_transforms={})
+        return [x.sum() for x in logps + self.in_terms_of_inputs(list(self.model.potentials))]
+
+    @cached_property
+    def _log_factors(self) -> Callable:
+        return over_rows(self.layout, self.inputs, self.log_factor_graphs)
+
+    @cached_property
+    def _deterministics(self) -> tuple[list[str], Callable]:
+        serving = [self.model.rvs_to_values[rv] for rv in self.model.free_RVs]
+        graphs = self.in_terms_of_inputs(list(self.model.deterministics))
+        pairs = zip(self.model.deterministics, graphs, strict=True)
+        kept = {var.name: graph for var, graph in pairs if not depends_on(graph, serving)}
+        return list(kept), over_rows(self.layout, self.inputs, list(kept.values()))
+
+    @cached_property
+    def _forward(self) -> Callable:
+        graphs = []
+        for rv in self.variables:
+            transform = self.model.rvs_to_transforms[rv]
+            graphs.append(rv if transform is None else transform.forward(rv, *rv.owner.inputs))
+        return over_rows(self.layout, self.inputs, self.in_terms_of_inputs(graphs))
+
+    @cached_property
+    def _backward(self) -> Callable:
+        jacobians = [
+            transform.log_jac_det(value, *rv.owner.inputs).sum()
+            for rv, value in zip(self.variables, self.value_vars, strict=True)
+            if (transform := self.model.rvs_to_transforms[rv]) is not None
+        ]
+        graphs = self.model.replace_rvs_by_values(self.variables + jacobians)
+        return over_rows(self.free_layout, self.value_vars, graphs)
+
+    @property
+    def draws_in_batches(self) -> bool:
+        """False for priors that PyTensor can only draw one at a time, which is slow."""
+        return self._random_graph[2]
+
+    @cached_property
+    def _random_graph(self) -> tuple[Variable, list[Variable], bool]:
+        observed = {rv: self.model.rvs_to_values[rv] for rv in self.model.observed_RVs}
+        rvs = replace_rvs_by_values(self.variables, rvs_to_values=observed)
+        n = pt.lscalar("n")
+        batched = _with_leading_axis(rvs, n)
+        graphs = batched or rvs
+        # Generators of our own leave the model's alone.
+        fresh = {rng: pt.random.shared_rng(seed=0) for rng in find_rng_nodes(graphs)}
+        return n, clone_replace(graphs, fresh), batched is not None
+
+    @cached_property
+    def _sampler(self) -> Callable[[int, np.random.Generator], np.ndarray]:
+        n, outputs, batched = self._random_graph
+        function = compile_random([n], outputs, mode=NUMPY_MODE, on_unused_input="ignore")
+        generators = find_rng_nodes(outputs)
+
+        def draw(size: int, rng: np.random.Generator) -> np.ndarray:
+            reseed_rngs(generators, int(rng.integers(2**62)))
+            with np.errstate(all="ignore"):
+                if batched:
+                    return _pack(self.layout, function(size), size)
+                return np.concatenate([_pack(self.layout, function(1), 1) for _ in range(size)])
+
+        return draw
+
+
+def _with_leading_axis(rvs: list[Variable], n: Variable) -> list[Variable] | None:
+    """n independent joint draws as one graph, or None where PyTensor cannot vectorise them."""
+    random = [
+        x
+        for x in ancestors(rvs)
+        if x.owner and isinstance(x.owner.op, RNGConsumerOp) and isinstance(x, pt.TensorVariable)
+    ]
+    roots = [x for x in random if not any(depends_on(p, random) for p in x.owner.inputs)]
+    if not all(x in roots or isinstance(x.owner.op, RandomVariable) for x in random):
+        return None
+    try:
+        return vectorize_graph(rvs, {x: change_dist_size(x, (n,), expand=True) for x in roots})
+    except NotImplementedError:
+        return None
+
+
+def _pack(layout: Layout, values: list[np.ndarray], k: int) -> np.ndarray:
+    return layout.pack(dict(zip(layout.names, values, strict=True)), (k,))
+
+
+def _total(factors: list[np.ndarray], k: int) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        total = sum(factors, np.zeros(k))
+    return np.where(np.isnan(total), -np.inf, total)

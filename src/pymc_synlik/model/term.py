@@ -1,0 +1,122 @@
+"""What a likelihood term knows beyond its place in the graph."""
+
+import logging
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from functools import cache
+
+import numpy as np
+
+from pymc_synlik.core.estimators.base import Estimator
+from pymc_synlik.simulation.engine import Engine
+from pymc_synlik.simulation.pipeline import Recipe
+from pymc_synlik.simulation.seeds import Run, derive_seed
+
+_log = logging.getLogger("pymc")
+
+# The current point, the proposed one, and one to spare for a value that differs in its last bit.
+_REMEMBERED = 3
+
+
+def default_n_sims(d: int) -> int:
+    """The default simulations per estimate for d statistics: 10 d, and at least 100."""
+    return max(100, 10 * d)
+
+
+def noise_blocks(d: int, n_sims: int) -> int:
+    """Into how many blocks, each with a seed of its own, an estimate's simulations are split.
+
+    For Gaussian summaries the variance of the log plug-in density is about d(d + 3) / 2(m − d).
+    Redrawing one block of G at a step divides the variance of the acceptance ratio by G. Blocks
+    cost a simulator call each, so a quiet estimate has one.
+    """
+    variance = d * (d + 3) / (2 * max(n_sims - d, 1))
+    return 1 if variance < 1 else max(1, min(math.ceil(3 * variance), 16, n_sims // 10))
+
+
+class Term:
+    """A recipe with its settings, and a memory of its latest simulations.
+
+    Ops refer to it, so all functions compiled from one model share that memory, and a step on
+    other variables triggers no simulation.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        engine: Engine,
+        n_sims: int,
+        estimator: Estimator,
+        executor: Executor | None = None,
+        n_blocks: int = 1,
+    ) -> None:
+        self.recipe, self.name, self.n_sims, self.estimator = recipe, recipe.name, n_sims, estimator
+        self.block_sizes = [(n_sims + block) // n_blocks for block in range(n_blocks)]
+        self.assumes_match = True
+        self._engine = engine
+        self._executor, self._owner = executor, None if executor is None else os.getpid()
+        self._memory: dict[tuple, np.ndarray] = {}
+
+    def __getstate__(self) -> dict:
+        self._engine.pickled  # noqa: B018  Raises, with the remedy, if the user's code cannot go.
+        return self.__dict__ | {"_executor": None, "_memory": {}}
+
+    @property
+    def executor(self) -> Executor | None:
+        """The user's executor, in the process that owns it. A copy of it would deadlock."""
+        if self._owner is None or self._owner == os.getpid():
+            return self._executor
+        _say_executor_unused(self.name)
+        return None
+
+    def engine(self, data: np.ndarray) -> Engine:
+        """The engine for these observed data, which `pm.set_data` may have replaced."""
+        known = self._engine.data
+        if data.shape != known.shape or data.tobytes() != known.tobytes():
+            self._engine, self._memory = Engine(self.recipe, data.copy()), {}
+        return self._engine
+
+    def runs(self, keys: Sequence[int]) -> list[Run]:
+        """The seeds of an estimate. Every key starts at 0, so the name and block count too."""
+        sizes = enumerate(zip(keys, self.block_sizes, strict=True))
+        return [(derive_seed(self.name, block, key), size) for block, (key, size) in sizes]
+
+    def simulated(self, params: Sequence[np.ndarray], keys: Sequence[int]) -> np.ndarray:
+        """The (m, d) summaries at one point. Remembered, so the caller must not write to them."""
+        point = self._point(params, keys)
+        simulated = self._memory.get(point)
+        if simulated is None:
+            rows = [p[None] for p in params]
+            simulated = self._engine.simulate(rows, self.runs(keys), self.executor)
+        self._keep(point, simulated)
+        return simulated
+
+    def remember(
+        self, params: Sequence[np.ndarray], keys: Sequence[int], simulated: np.ndarray
+    ) -> None:
+        """Make these the latest simulations again."""
+        self._keep(self._point(params, keys), simulated)
+
+    def forget(self) -> None:
+        self._memory.clear()
+
+    @staticmethod
+    def _point(params: Sequence[np.ndarray], keys: Sequence[int]) -> tuple:
+        return (*keys, *[(p.shape, p.tobytes()) for p in params])
+
+    def _keep(self, point: tuple, simulated: np.ndarray) -> None:
+        self._memory.pop(point, None)
+        self._memory[point] = simulated
+        if len(self._memory) > _REMEMBERED:
+            del self._memory[next(iter(self._memory))]
+
+
+@cache
+def _say_executor_unused(name: str) -> None:
+    _log.warning(
+        "%s: this chain runs in a process of its own, so it simulates there and not on the "
+        "executor. Pass cores=1 to send every chain's simulations to the executor.",
+        name,
+    )

@@ -1,0 +1,130 @@
+"""The simulation engine: every method gets its simulations here."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+
+from pymc_synlik.core.options import fits_in_memory
+from pymc_synlik.simulation.checks import check_simulator, no_noise
+from pymc_synlik.simulation.data import as_data_set
+from pymc_synlik.simulation.dispatch import gather, pickled
+from pymc_synlik.simulation.errors import DeclarationError
+from pymc_synlik.simulation.pipeline import Pipeline, Recipe
+from pymc_synlik.simulation.seeds import Run, split_runs
+from pymc_synlik.simulation.simulators import Params, rows_of
+
+# Numbers simulated before they are summarised and dropped: 2 MB, which stays in the cache.
+_PIECE_NUMBERS = 2**18
+# A simulator that loops over time needs some rows to vectorise over, up to this many numbers.
+_LEAST_ROWS, _MOST_NUMBERS = 128, 2**22
+# A call is shared out in about this many pieces.
+_PIECES = 32
+# A simulator may be deterministic at some point, but not at this many in a row.
+_SILENT_POINTS = 5
+
+
+class Engine:
+    """Simulates one term's summaries, as a pure function of parameters and seeds.
+
+    Attributes
+    ----------
+    names : list of str
+        The statistics.
+    observed : ndarray of shape (d,)
+        Their values on the observed data.
+    n_simulations, n_failed : int
+        Counts since the engine was made, its checks on the simulator included.
+    progress : callable, optional
+        Told of each piece's count of simulations as it finishes.
+    """
+
+    def __init__(self, recipe: Recipe, data: np.ndarray, raw: bool = False) -> None:
+        self.name, self.data = recipe.name, data
+        self.pipeline = Pipeline(recipe, data, raw)
+        self.names, self.observed = (
+            self.pipeline.statistics.names,
+            self.pipeline.statistics.observed,
+        )
+        if not (finite := np.isfinite(self.observed)).all():
+            bad = ", ".join(f"'{name}'" for name in np.array(self.names)[~finite][:8])
+            remedy = "Change the summary so that it exists for these data."
+            if self.pipeline.gaps is not None:
+                remedy = "The data have gaps, so use a summary that skips NaN, such as np.nanmean."
+            raise DeclarationError(
+                f"{self.name}: the statistic {bad} is not finite on the observed data. {remedy}"
+            )
+        self.n_simulations = self.n_failed = 0
+        self.progress: Callable[[int], None] | None = None
+        self._checked, self._noisy, self._silent_points = False, False, 0
+
+    def simulate(
+        self, params: Params, runs: list[Run], executor: Executor | None = None
+    ) -> np.ndarray:
+        """One row of statistics for each seed in `runs`, with NaN where a simulation failed.
+
+        The result is the same for any executor, and for none.
+        """
+        total = sum(n for _, n in runs)
+        fits_in_memory(
+            f"{self.name}: {total:,} summaries",
+            total * self.pipeline.width,
+            "Use fewer simulations or fewer statistics.",
+        )
+        if not self._checked:
+            data = as_data_set(self.data)
+            self.n_simulations += check_simulator(self.pipeline, params, data, runs[0][0])
+            self._checked = True
+        jobs = self._pieces(params, runs, total if executor is None else -(-total // _PIECES))
+        if executor is None:
+            results: Iterator = (self.pipeline.run(*job) for job in jobs)
+        else:
+            is_local = isinstance(executor, ThreadPoolExecutor)
+            results = gather(executor, self.pipeline.run if is_local else self.pickled, jobs)
+        pieces = []
+        for piece, drew_noise in results:
+            pieces.append(piece)
+            self._count(piece)
+            self._noisy |= drew_noise
+        out = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        if not self._noisy and np.isfinite(out).any():
+            self._silent_points += max(map(len, params), default=1)
+            if self._silent_points >= _SILENT_POINTS:
+                raise no_noise(self.name)
+        return out
+
+    @cached_property
+    def pickled(self) -> bytes:
+        return pickled(self.name, self.pipeline.run)
+
+    def _count(self, piece: np.ndarray) -> None:
+        self.n_simulations += len(piece)
+        if not (finite := np.isfinite(piece)).all():
+            self.n_failed += len(piece) - int(finite.all(axis=1).sum())
+        if self.progress is not None:
+            self.progress(len(piece))
+
+    def _pieces(
+        self, params: Params, runs: list[Run], wanted: int
+    ) -> Iterator[tuple[Params, list[Run]]]:
+        """Cut the work into pieces of about `wanted` rows, and never more than memory allows.
+
+        A batched simulator's noise depends on where its batches begin, so for it the cuts
+        depend only on the recipe and the size of the data.
+        """
+        pipeline = self.pipeline
+        row = self.data.size + sum(p.size // len(p) for p in params)
+        most = max(_PIECE_NUMBERS // row, min(_LEAST_ROWS, _MOST_NUMBERS // row), 1)
+        most = pipeline.recipe.batch_size or most
+        wanted = min(wanted, most)
+        in_batches = pipeline.simulator.is_batched and not pipeline.isolates_calls
+        piece: list[Run] = []
+        start = stop = 0
+        for run in split_runs(runs, most if in_batches else wanted):
+            if piece and stop - start + run[1] > wanted:
+                yield rows_of(params, start, stop), piece
+                piece, start = [], stop
+            piece.append(run)
+            stop += run[1]
+        yield rows_of(params, start, stop), piece
