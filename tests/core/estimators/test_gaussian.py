@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.linalg import toeplitz
 from scipy.stats import multivariate_normal, norm, rankdata
 
 import pymc_synlik as sl
@@ -40,6 +41,22 @@ def test_a_whitening_matrix_is_held_by_value():
 def test_fitted_whitening_decorrelates_the_pilot():
     matrix = np.asarray(sl.Gaussian(1, whitening=True).fit(SIMULATED).whitening)
     np.testing.assert_allclose(np.cov(matrix @ SIMULATED.T), np.eye(4), atol=1e-12)
+
+
+def test_chance_correlations_do_not_mix_independent_statistics():
+    pilot = np.random.default_rng(2).normal(size=(2000, 30))
+    pilot[:, 7] += pilot[:, 20]
+    matrix = np.asarray(sl.Gaussian(1, whitening=True).fit(pilot).whitening)
+    assert (np.abs(matrix) > 1e-6).sum() <= 28 + 4 + 6  # Allows for a chance entry or two.
+
+
+def test_whitening_with_shrinkage_tames_two_hundred_statistics():
+    noise = np.random.default_rng(3).normal(size=(7001, 202))
+    series = noise[:, 2:] + 0.6 * noise[:, 1:-1] + 0.2 * noise[:, :-2]
+    estimator = sl.Gaussian(1, whitening=True).fit(series[2001:])
+    exact = multivariate_normal(cov=toeplitz([1.4, 0.72, 0.2] + [0] * 197)).logpdf(series[0])
+    # The noise has variance 2d / m = 0.2. Shrinkage alone would be 32 too low on average.
+    assert sl.synthetic_loglik(series[0], series[1:2001], estimator) == pytest.approx(exact, abs=2)
 
 
 def test_a_whitened_statistic_that_is_constant_is_unavailable():

@@ -67,7 +67,7 @@ def test_too_few_simulations_are_infinitely_noisy():
     [
         (lambda: choose_n_sims(OBSERVED, POOL[:30]), "pool of 30 simulations is too small"),
         (lambda: choose_n_sims(OBSERVED, POOL, target_sd=0), "above 0"),
-        (lambda: loglik_sd(OBSERVED, POOL, 2.5), "integer of at least 2"),
+        (lambda: loglik_sd(OBSERVED, POOL, 2.5), "whole number of at least 2"),
         (lambda: choose_shrinkage(OBSERVED, POOL, 5, target_sd=0.1), "even at shrinkage 1"),
     ],
 )

@@ -39,7 +39,8 @@ class Gaussian(Estimator):
     whitening : array_like of shape (d, d) or True, optional
         A matrix W. The other options then act on Ws, and log |det W| is added, so the result is
         still a density of s (Priddle et al. 2022). True asks for PCA whitening of the correlation
-        matrix of pilot simulations. Without another option, whitening changes nothing.
+        matrix of pilot simulations, less its entries of chance size. Without another option,
+        whitening changes nothing.
 
     Examples
     --------

@@ -6,7 +6,6 @@ Everything is measured on one pool of summaries, simulated at a point near the p
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +15,7 @@ from pymc_synlik.core.estimators.gaussian import Gaussian
 from pymc_synlik.core.estimators.semiparametric import Semiparametric
 from pymc_synlik.core.estimators.transformed import Transformed
 from pymc_synlik.core.loglik import as_estimator, as_summaries, estimate
+from pymc_synlik.core.options import between, whole_number
 from pymc_synlik.core.unavailable import Unavailable
 
 type Seed = np.random.Generator | int | None
@@ -62,7 +62,7 @@ def loglik_sd(
     >>> round(loglik_sd(1.0, pool, 100, rng=1), 1)
     0.1
     """
-    return _Noise(observed, pool, estimator, rng, repeats).sd(_count("m", m))
+    return _Noise(observed, pool, estimator, rng, repeats).sd(whole_number("m", m, least=2))
 
 
 def choose_n_sims(
@@ -84,7 +84,7 @@ def choose_n_sims(
     >>> 70 < choose_n_sims(1.0, pool, target_sd=0.1, rng=1) < 140
     True
     """
-    _check_target(target_sd)
+    between("target_sd", target_sd, 0, math.inf)
     noise = _Noise(observed, pool, estimator, rng, repeats)
     low, high = 1, noise.half
     while noise.sd(high) > target_sd:
@@ -122,7 +122,7 @@ def choose_shrinkage(
     repeats: int = 200,
 ) -> float:
     """The least shrinkage, in hundredths, whose `loglik_sd` at `m` is at most `target_sd`."""
-    _check_target(target_sd)
+    between("target_sd", target_sd, 0, math.inf)
     seed, base = _seed(rng), as_estimator(estimator)
 
     def sd(percent: int) -> float:
@@ -161,8 +161,8 @@ class _Noise:
     ) -> None:
         self.observed, self.pool = as_summaries(observed, pool)
         self.estimator, self.seed = as_estimator(estimator), _seed(rng)
-        self.repeats = _count("repeats", repeats)
-        self.half = _count("The size of the pool", len(self.pool), least=4) // 2
+        self.repeats = whole_number("repeats", repeats, least=2)
+        self.half = whole_number("The size of the pool", len(self.pool), least=4) // 2
         self._measured: dict[int, float] = {}
 
     def sd(self, m: int) -> float:
@@ -217,14 +217,3 @@ def _least(enough: Callable[[int], bool], low: int, high: int, precision: float 
 
 def _seed(rng: Seed) -> int:
     return int(np.random.default_rng(rng).integers(2**63))
-
-
-def _count(name: str, value: int, least: int = 2) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise ValueError(f"{name} is {value!r}. Expected an integer of at least {least}.")
-    return int(value)
-
-
-def _check_target(target_sd: float) -> None:
-    if not 0 < target_sd < math.inf:
-        raise ValueError(f"target_sd is {target_sd!r}. Expected a number above 0, such as 1.5.")

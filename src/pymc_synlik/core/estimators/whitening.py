@@ -1,5 +1,6 @@
 """A fixed linear map that decorrelates the statistics (Priddle et al. 2022)."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -33,9 +34,12 @@ class Whitening:
                 f"{m}. Use many times {d}."
             )
         moments = usable(sample_moments(pilot))
-        usable(factorise(moments))
-        values, vectors = np.linalg.eigh(moments.correlation)
-        return cls((vectors / np.sqrt(values)).T / moments.sd)
+        correlation = _denoise(moments, m)
+        # Zeros can tie eigenvalues, whose vectors would then follow the order of the statistics.
+        # A slight rescaling, undone in W, unties them.
+        stretch = 1 + 1e-3 * np.abs(moments.correlation).mean(axis=0)
+        values, vectors = np.linalg.eigh(correlation * np.outer(stretch, stretch))
+        return cls((vectors / np.sqrt(values)).T * (stretch / moments.sd))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.matrix, dtype=dtype, copy=copy)
@@ -69,6 +73,24 @@ def map_moments(matrix: np.ndarray, moments: Moments) -> Moments | Unavailable:
     covariance /= sd
     covariance /= sd[:, None]
     return Moments(np.zeros(len(sd)), sd * reach, covariance)
+
+
+def _denoise(moments: Moments, m: int) -> np.ndarray:
+    """The correlation matrix with entries of chance size set to 0, if AIC prefers it so.
+
+    Noise in the d² entries mixes the eigenvectors, and shrinkage then discards information.
+    Thresholding (Bickel and Levina 2008) removes most of the noise where the matrix is sparse.
+    """
+    sample, d = moments.correlation, len(moments.sd)
+    full = usable(factorise(moments))
+    chance = np.abs(sample) < min(2 * math.sqrt(math.log(d) / m), 0.5)
+    thresholded = np.where(chance, 0.0, sample)
+    sparse = factorise(moments._replace(correlation=thresholded))
+    if isinstance(sparse, Unavailable):
+        return sample
+    trace = (sparse.inverse_factor @ sample * sparse.inverse_factor).sum()
+    deviance = m * (trace - d + 2 * (sparse.half_log_det - full.half_log_det))
+    return thresholded if deviance < chance.sum() else sample  # Each pair is counted twice.
 
 
 def _as_invertible(value: ArrayLike) -> np.ndarray:
