@@ -1,0 +1,215 @@
+"""The global search: a design over the set, descents from its best points, then ties."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from pymc_synlik.core.distances import reciprocal, robust_sd
+from pymc_synlik.core.search.descent import Point, descend, location_error, value_error
+from pymc_synlik.core.search.identification import (
+    Identification,
+    laws_differ,
+    null_directions,
+    same_mean,
+)
+from pymc_synlik.core.search.objectives import Objective
+from pymc_synlik.core.search.surface import Local, OutOfBudget, Stencil, Surface
+from pymc_synlik.core.search.ties import Judge
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The sizes of a search. Each ``n_`` is a count of simulations per estimate."""
+
+    design_points: int
+    n_design: int
+    starts: int
+    n_descent: int
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """The lexicographically least minimiser found, and what is known about it.
+
+    Attributes
+    ----------
+    error, value_error
+        Monte Carlo errors of the minimiser and of the minimum.
+    others : ndarray of shape (k, p)
+        Other points that tie with it.
+    flat_directions : ndarray of shape (k, p)
+        Unit vectors along which the objective or b does not change.
+    rank : int
+        The rank of the Jacobian of b, beyond its Monte Carlo error.
+    """
+
+    point: Point
+    error: np.ndarray
+    value_error: float
+    others: np.ndarray
+    flat_directions: np.ndarray
+    on_boundary: np.ndarray
+    rank: int
+    identification: Identification
+    n_starts: int
+
+    @property
+    def theta(self) -> np.ndarray:
+        return self.point.theta
+
+    @property
+    def unique(self) -> bool:
+        return not len(self.others)
+
+
+class Search:
+    """Minimises any number of objectives over one surface, sharing their simulations.
+
+    `hints` are points worth trying besides a Sobol design, such as draws of the prior.
+    """
+
+    def __init__(
+        self, surface: Surface, effort: Effort, hints: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.surface, self.effort, self._hints, self._rng = surface, effort, hints, rng
+        self._found: list[np.ndarray] = []
+
+    @cached_property
+    def design(self) -> list[Local]:
+        """The design points at which simulations succeeded."""
+        from scipy.stats import qmc
+
+        box, effort = self.surface.box, self.effort
+        unit = qmc.Sobol(len(box.low), rng=self._rng).random_base2(
+            effort.design_points.bit_length() + 2
+        )
+        half = box.discrete / 2
+        points = box.snap(np.vstack([self._hints, box.low - half + unit * (box.width + 2 * half)]))
+        points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+        points = points[box.allows(points)][: effort.design_points]
+        tried = [self.surface.at(theta, effort.n_design) for theta in points]
+        if not any(local.ok for local in tried):
+            raise ValueError(
+                f"The simulations failed at all {len(tried)} allowed points tried between "
+                f"{box.low} and {box.high}. Pass bounds within which the simulator succeeds."
+            )
+        return [local for local in tried if local.ok]
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """Summaries from all over the set."""
+        return np.concatenate([local.good for local in self.design])
+
+    def basins(self, objective: Objective, starts: int | None = None) -> list[Point]:
+        """The distinct local minima, roughly placed, best first."""
+        surface, n = self.surface, max(self.effort.n_descent, objective.least_sims)
+        points, thetas = [], self._starts(objective, starts or self.effort.starts)
+        try:
+            for theta in thetas:
+                points.append(descend(surface, objective, surface.at(theta, n)))
+        except OutOfBudget:
+            pass
+        found = self._judge(objective).distinct(points)
+        self._found = [point.theta for point in found[:2]] + self._found
+        return found or [Point(Local(thetas[0], np.full((1, 1), np.nan)), np.inf)]
+
+    def minimise(self, objective: Objective, n: int, most: float = np.inf) -> Minimum:
+        """The global minimum with n simulations per estimate, spending at most `most` in all."""
+        surface, judge = self.surface, self._judge(objective)
+        reserve = max(surface.allowance - most, 0) if most < np.inf else 0
+        surface.allowance -= reserve
+        held = 0.6 * surface.allowance if surface.allowance < np.inf else 0
+        surface.allowance -= held
+        rough = self.basins(objective)
+        surface.allowance += held
+        rivals = [point for point in rough if not judge.worse(point.local, rough[0].local)]
+        rivals = [rough[0], *judge.least_first(rivals[1:])][: 32 if surface.exact else 4]
+        if (
+            surface.allowance < np.inf
+        ):  # About two stencils for each rival, and a few single points.
+            n = min(n, int(surface.allowance / (len(rivals) * (4 * len(surface.steps) + 6))))
+        n = max(n, len(rough[0].local.rows))
+        try:
+            fine = judge.distinct(
+                [descend(surface, objective, surface.at(p.theta, n)) for p in rivals]
+            )
+        except OutOfBudget:
+            fine = rivals
+        if not fine or fine[0].value == np.inf:
+            surface.allowance += reserve
+            raise NoMinimum(f"The distance '{objective.name}' was not finite at any point tried.")
+        tied = judge.least_first([p for p in fine if not judge.worse(p.local, fine[0].local)])
+        least, met = judge.slide(tied[0], singular=len(self._null(tied[0].stencil)) > 0)
+        minimum = self._describe(objective, least, tied, met, len(rough))
+        surface.allowance += reserve
+        return minimum
+
+    def _starts(self, objective: Objective, count: int) -> list[np.ndarray]:
+        """Minima of earlier objectives, then design points lower than all their neighbours."""
+        thetas = np.array([local.theta for local in self.design])
+        values = np.array([objective.rough(local) for local in self.design])
+        ranks = np.argsort(np.argsort(thetas, axis=0), axis=0)  # Free of units and of skew.
+        nearest = np.argsort(cdist(ranks, ranks), axis=1)[:, : 2 * thetas.shape[1] + 1]
+        is_pit = values <= values[nearest].min(axis=1)
+        order = np.lexsort((values, ~is_pit))[: max(2, is_pit.sum())]
+        return [*self._found[:1], *thetas[order]][:count]
+
+    def _judge(self, objective: Objective) -> Judge:
+        values = np.array([objective.rough(local) for local in self.design])
+        finite = np.abs(values[np.isfinite(values)])
+        return Judge(self.surface, objective, 1e-9 * np.quantile(finite, 0.1) if len(finite) else 0)
+
+    def _describe(
+        self, objective: Objective, least: Point, tied: list[Point], met: list[Point], starts: int
+    ) -> Minimum:
+        surface, box, theta = self.surface, self.surface.box, least.theta
+        measured = least if least.stencil and not met else tied[0]
+        others = [p for p in [*tied, *met] if (p.theta != theta).any()]
+        null = self._null(measured.stencil)
+        rank = int((box.width > 0).sum()) - len(null)
+        if met and not len(null):
+            null = (met[-1].theta - met[0].theta if len(met) > 1 else met[0].theta - theta)[None]
+        edge = np.minimum(theta - box.low, box.high - theta) <= 1e-7 * box.width
+        nudged = theta + np.vstack([np.diag(surface.steps), -np.diag(surface.steps)]) / 10
+        blocked = ~box.allows(box.snap(nudged)).reshape(2, -1).all(axis=0)
+        return Minimum(
+            least
+            if least.stencil and not met
+            else Point(least.local, least.value, measured.stencil),
+            location_error(surface, objective, measured),
+            value_error(objective, least.local),
+            np.unique(np.array([p.theta for p in others]).reshape(-1, len(theta)), axis=0),
+            null / np.linalg.norm(null, axis=1, keepdims=True),
+            (edge | blocked) & (box.width > 0),
+            rank,
+            self._identify(least, others, measured.stencil, rank < (box.width > 0).sum()),
+            starts,
+        )
+
+    def _null(self, stencil: Stencil | None) -> np.ndarray:
+        width = self.surface.box.width
+        if stencil is None or self.surface.describe is not None:
+            return np.empty((0, len(width)))
+        return null_directions(stencil, width, robust_sd(self.spread))
+
+    def _identify(
+        self, least: Point, others: Sequence[Point], stencil: Stencil | None, singular: bool
+    ) -> Identification:
+        rounding = 1e-5 * robust_sd(self.spread)
+        twins = [p.local for p in others if same_mean(p.local, least.local, rounding)]
+        if not twins and not singular:
+            return Identification.IDENTIFIED
+        pairs = [(twin, least.local) for twin in twins]
+        if not twins and stencil is not None:
+            sides = zip(stencil.lows, stencil.highs, strict=True)
+            pairs = [(low, high) for low, high in sides if same_mean(low, high, rounding)]
+        if any(laws_differ(*pair) for pair in pairs):
+            return Identification.ONLY_BY_THE_LAW
+        return Identification.NOT_IDENTIFIED
+
+
+class NoMinimum(ValueError):
+    """The objective was infinite wherever the search looked."""

@@ -1,0 +1,1 @@
+"""Methods that choose θ by minimising a distance between simulations and the data."""

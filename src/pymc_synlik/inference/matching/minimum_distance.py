@@ -1,0 +1,189 @@
+"""Simulated moments, indirect inference and minimum MMD."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy.special import fdtrc, ndtri
+
+from pymc_synlik.core.covariance import Normal, fit_normal
+from pymc_synlik.core.distances import Quadratic, independent_columns
+from pymc_synlik.core.loglik import successes
+from pymc_synlik.core.options import between, whole_number
+from pymc_synlik.core.samples.base import SampleDistance
+from pymc_synlik.core.samples.mmd import MMD, median_bandwidth
+from pymc_synlik.core.search.descent import descend
+from pymc_synlik.core.search.minimise import Minimum
+from pymc_synlik.core.search.objectives import MeanDistance, WholeSample
+from pymc_synlik.core.search.surface import Stencil
+from pymc_synlik.inference.matching.matcher import Matcher, observed_sample, read_model
+from pymc_synlik.inference.matching.pseudo_true import search_groups
+from pymc_synlik.inference.results import as_tree, parameter_group
+from pymc_synlik.model.region import Region
+
+_RESAMPLES = 200
+
+
+def minimum_distance(
+    bounds: Mapping[str, tuple] | None = None,
+    distance: Any = "mahalanobis",
+    n_sims: int | None = None,
+    *,
+    weight_sims: int | None = None,
+    ci_prob: float = 0.95,
+    model: pm.Model | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> xr.DataTree:
+    """Estimate θ by minimising gᵀWg, with g = s − the mean of B = `n_sims` simulated summaries.
+
+    With moments as the summary this is the method of simulated moments, and with an auxiliary
+    model's coefficients it is indirect inference. The covariance of the estimate is
+    (1 + 1/B) (JᵀWJ)⁻¹ JᵀWΣWJ (JᵀWJ)⁻¹ (Gouriéroux, Monfort and Renault 1993), with the Jacobian
+    J and the summaries' covariance Σ simulated at the estimate. It assumes that the model can
+    match the summaries. The prior only sets the default bounds.
+
+    Parameters
+    ----------
+    bounds : dict of name to (low, high), optional
+        As in `pseudo_true`.
+    distance : str, array_like, callable or a distance between samples
+        The default is the efficient two-step estimator, W = Σ⁻¹ at a first fit. ``"euclidean"``
+        is W = I and ``"scaled"`` is a diagonal W. For `MMD` and the like, standard errors come
+        from a bootstrap of the observed rows.
+    n_sims : int, optional
+        B. By default 200, or 32 for whole samples.
+    weight_sims : int, optional
+        The size of the separate batch that W comes from: 20 d, and at least 1,000.
+    ci_prob : float
+        The level of the intervals.
+
+    Returns
+    -------
+    xarray.DataTree
+        The groups of `pseudo_true`, and ``interval``. With more statistics than parameters,
+        ``fit`` also holds the over-identification test's ``j_statistic`` and ``p_value``.
+        A parameter that is not identified has an infinite standard error.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> with sl.examples.normal.model():
+    ...     fit = sl.minimum_distance(random_seed=1, progressbar=False)
+    >>> round(float(fit.standard_error["theta"]), 2)
+    0.1
+    """
+    if isinstance(distance, str) and distance == "synthetic":
+        raise ValueError("The distance 'synthetic' is for sl.pseudo_true. Use 'mahalanobis' here.")
+    problem = read_model(model, distance, random_seed, executor)
+    matcher = Matcher(problem, region := Region(problem, bounds), thorough=False)
+    n_sims = (32 if matcher.is_raw else 200) if n_sims is None else whole_number("n_sims", n_sims)
+    z = ndtri((1 + between("ci_prob", ci_prob, 0, 1)) / 2)
+    n_noise = matcher.noise_sims
+    if weight_sims is not None:
+        matcher.noise_sims = whole_number("weight_sims", weight_sims, 2)
+    with problem.working("Searching", None, progressbar):
+        objective, surface = matcher.objective(distance), matcher.surface
+        minimum = matcher.search.minimise(objective, n_sims)
+        if len(minimum.point.local.rows) != n_sims:  # The search needs more than a small B.
+            point = descend(surface, objective, surface.at(minimum.theta, n_sims))
+            minimum = replace(minimum, point=point) if point.value < np.inf else minimum
+        inflation = 1 + 1 / len(minimum.point.local.good)
+        stencil = surface.stencil(
+            surface.at(minimum.theta, max(n_sims, 32 if matcher.is_raw else 200))
+        )
+        test = {}
+        if isinstance(objective, MeanDistance):
+            noise = successes(matcher.fresh(minimum.theta, n_noise))
+            shifts = _refits(objective, stencil, noise, region)
+            test = _overidentification(
+                matcher.observed, minimum, stencil.jacobian, noise, inflation
+            )
+        else:
+            shifts = _bootstrap_refits(distance, matcher, stencil)
+    error = np.sqrt(inflation) * (shifts @ region.basis).std(axis=0, ddof=1)
+    error[_unidentified(minimum, stencil, matcher)] = np.inf
+    groups = search_groups(matcher, minimum, objective.name, error)
+    groups["fit"] = groups["fit"].assign(test)
+    ends = region.expand(minimum.theta) + np.outer([-z, z], error)
+    groups["interval"] = parameter_group(problem, ends, {"bound": ["low", "high"]}, True)
+    groups["interval"].attrs["ci_prob"] = ci_prob
+    return as_tree(groups)
+
+
+def _refits(
+    objective: MeanDistance, stencil: Stencil, noise: np.ndarray, region: Region
+) -> np.ndarray:
+    """How far the estimate would move if each simulated summary had been the observed one.
+
+    For a weight matrix the move is (JᵀWJ)⁻¹JᵀW times the summary's deviation, and so the moves'
+    covariance is the sandwich.
+    """
+    distance, jacobian, gaps = objective.distance, stencil.jacobian, noise - noise.mean(axis=0)
+    if isinstance(distance, Quadratic):
+        slope = distance.weigh(jacobian.T).T * stencil.spans
+        return np.linalg.lstsq(slope, distance.weigh(gaps).T)[0].T * stencil.spans
+    width = region.box.width
+    models = (objective.linear(distance.observed - gap, jacobian) for gap in gaps[: 2 * _RESAMPLES])
+    return np.array([model.solve(-width, width) for model in models])
+
+
+def _bootstrap_refits(distance: SampleDistance, matcher: Matcher, stencil: Stencil) -> np.ndarray:
+    """Newton steps from the estimate, for resamples of the observed rows."""
+    sample, rng = observed_sample(matcher.problem), matcher.problem.rng
+    pooled = [
+        x.data.reshape(-1, *sample.shape[1:])
+        for x in (*stencil.lows, *stencil.highs)
+        if x.data is not None
+    ]
+    fixed = distance  # Resamples take the observed sample's place, so its bandwidth must stay.
+    if (
+        isinstance(distance, MMD)
+        and distance.bandwidth is None
+        and str(distance.kernel) == "gaussian"
+    ):
+        fixed = replace(distance, bandwidth=median_bandwidth(sample))
+    hessian = WholeSample(distance.name, fixed.to(sample), sample.shape[1:]).derivatives(stencil)[1]
+    resamples = sample[rng.integers(len(sample), size=(_RESAMPLES, len(sample)))]
+    squares = np.array([fixed.to(simulated)(resamples) ** 2 for simulated in pooled])
+    lows, highs = np.split(squares, 2)
+    scaled = hessian * np.outer(stencil.spans, stencil.spans)
+    return -np.linalg.lstsq(scaled, highs - lows)[0].T * stencil.spans
+
+
+def _overidentification(
+    observed: np.ndarray,
+    minimum: Minimum,
+    jacobian: np.ndarray,
+    noise: np.ndarray,
+    inflation: float,
+) -> dict[str, float]:
+    """Hansen's test, on the part of the whitened gap that no change of θ could remove.
+
+    That part is the same for every W. The F law allows for Σ being estimated.
+    """
+    kept = independent_columns(noise)
+    df, m = len(kept) - minimum.rank, len(noise)
+    if df < 1 or not isinstance(normal := fit_normal(noise[:, kept].copy()), Normal):
+        return {}
+    gap = normal.whitener @ (observed - minimum.point.local.mean)[kept]
+    slope = normal.whitener @ jacobian[kept]
+    slope /= (
+        np.maximum(np.linalg.norm(slope, axis=0), 1e-300) if minimum.rank == slope.shape[1] else 1
+    )
+    reachable = np.linalg.svd(slope, full_matrices=False)[0][:, : minimum.rank]
+    statistic = float((gap @ gap - ((reachable.T @ gap) ** 2).sum()) / inflation)
+    p_value = fdtrc(df, m - df, max(statistic, 0) * (m - df) / (df * (m - 1)))
+    return {"j_statistic": statistic, "degrees_of_freedom": df, "p_value": float(p_value)}
+
+
+def _unidentified(minimum: Minimum, stencil: Stencil, matcher: Matcher) -> np.ndarray:
+    """The coordinates of θ that take part in a flat direction."""
+    moves = np.abs(minimum.flat_directions) / np.maximum(matcher.surface.steps, 1e-300)
+    takes_part = (moves > 0.2 * moves.max(axis=1, keepdims=True, initial=0)).any(axis=0)
+    return (takes_part @ np.abs(matcher.region.basis)) > 0

@@ -1,0 +1,122 @@
+"""The one reader: a PyMC model as a prior, a parameter vector and a way to simulate summaries."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.util import get_random_generator
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from pymc_synlik.core.threads import one_blas_thread
+from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
+from pymc_synlik.model.layout import Layout
+from pymc_synlik.model.prior import Prior, simulator_rvs
+from pymc_synlik.simulation.checks import CHECK_COST
+from pymc_synlik.simulation.dispatch import check_executor
+from pymc_synlik.simulation.engine import Engine
+from pymc_synlik.simulation.seeds import derive_seed
+
+# The simulators' arguments are computed for this many numbers at a time.
+_ARGUMENT_NUMBERS = 2**23
+
+
+class Problem:
+    """What every method needs of a model. With several terms, one simulation runs each of them.
+
+    With `raw`, simulations give the flattened data sets in place of their summaries.
+
+    Attributes
+    ----------
+    prior : Prior
+    parameters : Layout
+        The free variables that feed a simulator. θ is a vector of them, on the user's scale.
+    positions : ndarray
+        Where θ lies in a point of the prior.
+    names : list of str
+        The statistics, as ``term:statistic`` if there are several terms.
+    observed : ndarray of shape (d,)
+    slices : list of slice
+        Each term's statistics.
+    rng : numpy.random.Generator
+    """
+
+    def __init__(
+        self,
+        model: pm.Model | None = None,
+        random_seed: Any = None,
+        executor: Executor | None = None,
+        raw: bool = False,
+    ) -> None:
+        check_executor(executor)
+        self.model = model = pm.modelcontext(model)
+        rvs = simulator_rvs(model)
+        if not rvs:
+            raise ValueError("The model has no simulator. Declare one with sl.SyntheticLikelihood.")
+        self.rng, self._executor = get_random_generator(random_seed, copy=False), executor
+        self.prior = prior = Prior(model)
+        self.terms = [rv.owner.op.term for rv in rvs]
+        data = evaluate([model.rvs_to_values[rv] for rv in rvs])
+        self.engines = [Engine(t.recipe, x, raw) for t, x in zip(self.terms, data, strict=True)]
+        prefixes = [f"{term.name}:" * (len(rvs) > 1) for term in self.terms]
+        self.names = [p + n for p, e in zip(prefixes, self.engines, strict=True) for n in e.names]
+        self.observed = np.concatenate([engine.observed for engine in self.engines])
+        stops = np.cumsum([0, *(len(engine.names) for engine in self.engines)]).tolist()
+        self.slices = list(map(slice, stops, stops[1:]))
+        params = [list(rv.owner.op.dist_params(rv.owner)) for rv in rvs]
+        graphs = prior.in_terms_of_inputs([x for group in params for x in group])
+        self.inputs = [x for x in prior.inputs if any(depends_on(graph, [x]) for graph in graphs)]
+        shapes = dict(zip(prior.layout.names, prior.layout.shapes, strict=True))
+        self.parameters = Layout.of(self.inputs, shapes)
+        self.positions = prior.layout.positions(self.parameters.names)
+        self._arguments = over_rows(self.parameters, self.inputs, graphs)
+        self._arities = [len(group) for group in params]
+
+    @property
+    def n_simulations(self) -> int:
+        return max(engine.n_simulations for engine in self.engines)
+
+    @property
+    def n_failed(self) -> int:
+        return max(engine.n_failed for engine in self.engines)
+
+    def spendable(self, budget: int) -> int:
+        """What a method may ask for in all, leaving room for the checks on the simulators."""
+        return budget - CHECK_COST
+
+    def new_seed(self) -> int:
+        return int(self.rng.integers(2**62))
+
+    def simulate(self, thetas: np.ndarray, seed: int) -> np.ndarray:
+        """One summary for each row of `thetas`, not finite where the simulation failed."""
+        width = sum(x.size for x in self._arguments(thetas[:1]))
+        rows = max(1, _ARGUMENT_NUMBERS // max(width, 1))
+        pieces = [thetas[i : i + rows] for i in range(0, len(thetas), rows)]
+        return np.concatenate([self._run(x, len(x), (seed, i)) for i, x in enumerate(pieces)])
+
+    def replicate(self, theta: np.ndarray, n: int, seed: int) -> np.ndarray:
+        """n summaries at one θ. The same seed gives common random numbers at every θ."""
+        return self._run(theta[None], n, (seed,))
+
+    def _run(self, thetas: np.ndarray, n: int, labels: tuple[int, ...]) -> np.ndarray:
+        arguments, results = iter(self._arguments(thetas)), []
+        with one_blas_thread():
+            for term, engine, arity in zip(self.terms, self.engines, self._arities, strict=True):
+                params = [next(arguments) for _ in range(arity)]
+                runs = [(derive_seed(term.name, *map(int, labels)), int(n))]
+                results.append(engine.simulate(params, runs, self._executor or term.executor))
+        return results[0] if len(results) == 1 else np.hstack(results)
+
+    @contextmanager
+    def working(self, description: str, total: int | None, progressbar: bool) -> Iterator[None]:
+        """Run a method: count its simulations on a progress bar, with BLAS on one thread."""
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        with Progress(*columns, disable=not progressbar, transient=True) as bar, one_blas_thread():
+            task = bar.add_task(description, total=total)
+            self.engines[0].progress = lambda n: bar.advance(task, n)
+            try:
+                yield
+            finally:
+                self.engines[0].progress = None

@@ -1,0 +1,195 @@
+"""The compact set of parameters that a search covers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_synlik.core.search.surface import Box
+from pymc_synlik.model.graphs import depends_on, over_rows
+from pymc_synlik.model.problem import Problem
+
+# An unbounded prior is cut to its central interval with this much left out on each side.
+TAIL = 0.0005
+_DRAWS = 20_000
+# By the name of a variable's transform.
+_SUPPORTS = {
+    "log": (0, np.inf),
+    "log_exp_m1": (0, np.inf),
+    "logodds": (0, 1),
+    "simplex": (0, 1),
+    "circular": (-np.pi, np.pi),
+}
+_SUMS = {"simplex": 1.0, "zerosum": 0.0}
+
+
+class Region:
+    """`bounds`, and for the other parameters the prior's support, cut where it is unbounded.
+
+    A search moves the coordinates `searched` of θ. The last element of a vector with a fixed sum
+    is not among them, and `expand` fills it in.
+
+    Attributes
+    ----------
+    box : Box
+    draws : ndarray
+        Draws of the searched coordinates from the prior, if it can be drawn from.
+    cut : ndarray of shape (2, p)
+        Which lower and upper limits are cuts, beyond which the prior goes on.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        bounds: Mapping[str, Any] | None = None,
+        cover: np.ndarray | None = None,
+    ) -> None:
+        """`cover` holds points θ that the set should contain, as far as the support allows."""
+        layout, self._problem = problem.parameters, problem
+        if not layout.size:
+            raise ValueError("No free variable feeds a simulator, so there is nothing to search.")
+        given = self._read(bounds or {})
+        draws, support = self._from_prior()
+        wide = (
+            np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+            if len(draws)
+            else np.full_like(support, np.nan)
+        )
+        if cover is not None:
+            ends = np.array([cover.min(axis=0), cover.max(axis=0)])
+            margin = np.where(
+                np.isnan(wide), 10 * np.abs(ends).max(axis=0) + 1, 3 * np.ptp(ends, axis=0)
+            )
+            wide = np.array(
+                [np.fmin(wide[0], ends[0] - margin[0]), np.fmax(wide[1], ends[1] + margin[1])]
+            )
+        is_cut = np.isinf(support)
+        limits = np.where(is_cut, wide, support)
+        # Simulators often cannot run on the very edge of the support, as with a scale of 0.
+        limits += np.where(is_cut | layout.discrete, 0, [[1e-9], [-1e-9]] * np.ptp(limits, axis=0))
+        limits = np.where(np.isnan(given), limits, given)
+        if np.isnan(limits).any():
+            label = layout.labels[np.isnan(limits).any(axis=0).argmax()]
+            raise ValueError(f"The prior of {label} cannot be drawn from. Pass bounds for it.")
+        limits = np.where(layout.discrete, [np.ceil(limits[0]), np.floor(limits[1])], limits)
+        self._complete()
+        low, high = limits[:, self.searched]
+        self.box = Box(low, high, layout.discrete[self.searched], self._constraints(bounds or {}))
+        self.draws, self.cut = draws[:, self.searched], (is_cut & np.isnan(given))[:, self.searched]
+
+    def expand(self, searched: np.ndarray) -> np.ndarray:
+        """θ from its searched coordinates, along the last axis."""
+        return searched @ self.basis + self._offset
+
+    def widened(self, sides: np.ndarray, factor: float) -> Box:
+        """The box with the given (2, p) sides moved out by `factor` times its width."""
+        box = self.box
+        shift = sides * factor * np.maximum(box.width, 1e-300)
+        return replace(box, low=box.low - shift[0], high=box.high + shift[1])
+
+    def _read(self, bounds: Mapping[str, Any]) -> np.ndarray:
+        layout = self._problem.parameters
+        limits = np.full((2, layout.size), np.nan)
+        for name, pair in bounds.items():
+            if name not in layout.names:
+                raise ValueError(
+                    f"bounds names {name!r}. Expected a free variable that feeds a simulator: "
+                    f"{', '.join(layout.names)}."
+                )
+            shape = layout.shapes[layout.names.index(name)]
+            try:
+                low, high = (np.broadcast_to(np.asarray(x, float), shape).ravel() for x in pair)
+                if not (np.isfinite([low, high]).all() and (low <= high).all()):
+                    raise ValueError
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"The bounds of {name} are {pair!r}. Expected (low, high), finite and in "
+                    f"that order, each a number or of shape {shape}."
+                ) from None
+            limits[:, layout.slices[name]] = low, high
+        return limits
+
+    def _from_prior(self) -> tuple[np.ndarray, np.ndarray]:
+        """Draws of θ, and the limits of the prior's support where they are fixed."""
+        problem, prior = self._problem, self._problem.prior
+        try:  # A seed of its own, so that the set depends on the model alone.
+            points = prior.draw(
+                _DRAWS if prior.draws_in_batches else 2000, np.random.default_rng(0)
+            )
+        except NotImplementedError:
+            points = np.empty((0, prior.layout.size))
+        draws = points[:, problem.positions]
+        draws = draws[np.isfinite(draws).all(axis=1)]
+        support = np.tile([[-np.inf], [np.inf]], problem.parameters.size)
+        for name, part in problem.parameters.slices.items():
+            support[:, part] = self._support(name, points[:100])
+        discrete = problem.parameters.discrete
+        if len(draws):
+            support[:, discrete] = draws.min(axis=0)[discrete], draws.max(axis=0)[discrete]
+        return draws, support
+
+    def _support(self, name: str, points: np.ndarray) -> np.ndarray:
+        """The limits of the variable's transform, where they do not move with its parents."""
+        prior, kind = self._problem.prior, self._transform_name(name)
+        if kind != "interval":
+            return np.array(_SUPPORTS.get(kind or "", (-np.inf, np.inf)))[:, None]
+        value = prior.free_layout.names[prior.layout.names.index(name)]
+        base = prior.unconstrain(points) if len(points) else np.zeros((1, prior.free_layout.size))
+        ends = []
+        for far in (-1e4, 1e4):
+            base[:, prior.free_layout.slices[value]] = far
+            ends.append(prior.constrain(base)[0][:, prior.layout.slices[name]])
+        ordered = np.sort(ends, axis=0)
+        is_fixed = (ordered == ordered[:, :1]).all(axis=1)
+        return np.where(is_fixed, ordered[:, 0], [[-np.inf], [np.inf]])
+
+    def _transform_name(self, name: str) -> str | None:
+        model = self._problem.model
+        return getattr(model.rvs_to_transforms[model[name]], "name", None)
+
+    def _complete(self) -> None:
+        """Set `searched`, and the affine map from those coordinates to θ."""
+        layout, prior = self._problem.parameters, self._problem.prior
+        basis, self._offset = np.eye(layout.size), np.zeros(layout.size)
+        searched = np.ones(layout.size, bool)
+        for name, shape in zip(layout.names, layout.shapes, strict=True):
+            free_shape = prior.free_layout.shapes[prior.layout.names.index(name)]
+            if free_shape == shape:
+                continue
+            if self._transform_name(name) not in _SUMS or free_shape[:-1] != shape[:-1]:
+                raise ValueError(
+                    f"{name} is constrained to fewer dimensions than it has elements, which a "
+                    "search over a box cannot follow. Build it from unconstrained variables."
+                )
+            for row in layout.positions([name]).reshape(-1, shape[-1]):
+                basis[row[:-1], row[-1]], searched[row[-1]] = -1, False
+                self._offset[row[-1]] = _SUMS[self._transform_name(name) or ""]
+        self.searched, self.basis = np.flatnonzero(searched), basis[searched]
+
+    def _constraints(self, bounds: Mapping[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+        """Rules out points where a potential, or a prior that links parameters, is zero."""
+        problem, prior = self._problem, self._problem.prior
+        potentials = prior.in_terms_of_inputs(list(problem.model.potentials))
+        checks = [x.sum() for x in potentials]
+        for i, (rv, x) in enumerate(zip(prior.variables, prior.inputs, strict=True)):
+            if x not in problem.inputs:
+                continue
+            kind = self._transform_name(x.name) or ""
+            if kind in ("ordered", "chain", "simplex"):
+                forward = problem.model.rvs_to_transforms[rv].forward(x, *rv.owner.inputs)
+                checks += [pt.log(~pt.isnan(y).any()) for y in prior.in_terms_of_inputs([forward])]
+            parents = prior.in_terms_of_inputs(
+                [p for p in rv.owner.inputs if isinstance(p, pt.TensorVariable)]
+            )
+            if x.name not in bounds and any(depends_on(p, problem.inputs) for p in parents):
+                checks.append(prior.log_factor_graphs[i])
+        foreign = [x for x in prior.inputs if x not in problem.inputs]
+        checks = [x for x in checks if not depends_on(x, foreign)]
+        function = over_rows(problem.parameters, problem.inputs, checks)
+
+        def allows(points: np.ndarray) -> np.ndarray:
+            return sum(function(self.expand(points)), np.zeros(len(points))) > -np.inf
+
+        return allows

@@ -1,0 +1,48 @@
+import matplotlib
+import numpy as np
+import pymc as pm
+import pytest
+
+import pymc_synlik as sl
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture
+def sample():
+    """`pm.sample` in one process, seeded and quiet."""
+
+    def run(draws=1000, **options):
+        defaults = {"chains": 2, "cores": 1, "random_seed": 1, "progressbar": False}
+        return pm.sample(draws, **defaults | {"compute_convergence_checks": False} | options)
+
+    return run
+
+
+@pytest.fixture
+def with_moments():
+    """Normal-looking data whose sample mean and variance are exactly as asked."""
+
+    def make(mean, variance, n=100):
+        z = np.random.default_rng(0).standard_normal(n)
+        return mean + np.sqrt(variance) * (z - z.mean()) / z.std(ddof=1)
+
+    return make
+
+
+@pytest.fixture
+def noisy():
+    """A model whose summary is ``b(*θ)`` plus normal noise, under uniform priors."""
+
+    def build(b, observed, limits, sd=0.1):
+        @sl.batched
+        def simulate(rng, *args):
+            *theta, size = args
+            return np.stack(b(*theta), axis=-1) + sd * rng.standard_normal(size)
+
+        with pm.Model() as model:
+            theta = [pm.Uniform(f"t{i}", *pair) for i, pair in enumerate(limits)]
+            sl.SyntheticLikelihood("y", simulate, *theta, observed=np.array(observed, float))
+        return model
+
+    return build
