@@ -46,6 +46,13 @@ def test_the_gaussian_kernel_matches_the_direct_sum(q, h, unbiased):
     assert sl.mmd2(x, y, gaussian(h), unbiased=unbiased) == pytest.approx(expected, abs=1e-13)
 
 
+@pytest.mark.parametrize("outlier", [0, 1e9])
+def test_wide_rows_match_the_direct_sum(outlier):
+    x, y = 1e7 + np.random.default_rng(0).normal(size=(2, 600, 20))
+    y[:3] += outlier
+    assert sl.mmd2(x, y, bandwidth=4) == pytest.approx(direct(x, y, gaussian(4)), abs=1e-13)
+
+
 def test_the_quadrature_keeps_its_error_bound_on_single_pairs():
     gaps = np.linspace(-15, 15, 4001)
     squared = sl.MMD(bandwidth=1).to([0])(gaps[:, None]) ** 2

@@ -14,6 +14,8 @@ Weighted = tuple[np.ndarray, np.ndarray]  # Rows, and the share of the sample th
 
 _BLOCK = 512
 _WORTH_MERGING = 500  # With fewer rows, finding the repeats costs more than it can save.
+_WIDE = 12  # From this many columns on, a matrix product is the faster way to the distances.
+_LARGEST_NORM = 200  # Of ‖x‖² / 2h². The product's rounding grows with it, to about 1e-13 here.
 
 
 class _PairMeans(KernelMeans):
@@ -45,6 +47,12 @@ class RadialMeans(_PairMeans):
         super().__init__(observed)
 
     def _mean(self, x: Weighted, y: Weighted) -> float:
+        if self.rate and x[0].shape[1] >= _WIDE:
+            with np.errstate(over="ignore"):
+                a, b = ((rows - x[0][0]) * math.sqrt(self.rate) for rows, _ in (x, y))
+                norms = np.vecdot(a, a), np.vecdot(b, b)
+            if max(norms[0].max(), norms[1].max()) < _LARGEST_NORM:
+                return _gaussian_mean_by_products(a, x[1], b, y[1], norms, x is y)
         return _radial_mean(*x, *y, self.rate, x is y)
 
     def diagonal(self, samples: np.ndarray) -> np.ndarray:
@@ -134,3 +142,23 @@ def _squared_distances(row: np.ndarray, columns: np.ndarray, out: np.ndarray) ->
         for j in range(len(out)):
             near = (columns[c, j] - a0) ** 2 + (columns[c + 1, j] - a1) ** 2
             out[j] += near + (columns[c + 2, j] - a2) ** 2 + (columns[c + 3, j] - a3) ** 2
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _gaussian_mean_by_products(
+    x: np.ndarray, v: np.ndarray, y: np.ndarray, w: np.ndarray, norms: tuple, same: bool
+) -> float:
+    """Σᵢⱼ vᵢ wⱼ exp(−‖xᵢ − yⱼ‖²), through ‖x‖² + ‖y‖² − 2x·y. `norms` holds the squares."""
+    total = 0.0
+    for start in range(0, len(y), _BLOCK):
+        stop = start + _BLOCK
+        shares, y_norms = w[start:stop], norms[1][start:stop]
+        for first in range(0, stop if same else len(x), _BLOCK):
+            products, block = x[first : first + _BLOCK] @ y[start:stop].T, 0.0
+            for i in range(len(products)):
+                mean, x_norm = 0.0, norms[0][first + i]
+                for j in range(len(shares)):
+                    mean += shares[j] * decay(x_norm + y_norms[j] - 2 * products[i, j])
+                block += v[first + i] * mean
+            total += block * (2 if same and first < start else 1)
+    return total
