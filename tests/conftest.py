@@ -1,3 +1,4 @@
+import arviz_stats
 import matplotlib
 import numpy as np
 import pymc as pm
@@ -46,3 +47,21 @@ def noisy():
         return model
 
     return build
+
+
+@pytest.fixture
+def assert_law():
+    """Check draws of shape (chain, draw) against a mean and an sd, within Monte Carlo error.
+
+    `bias` is a further allowance, as a share of the sd, for a reference that is not exact.
+    """
+
+    def check(draws, mean, sd, least_ess=200, bias=0.0):
+        draws = np.asarray(draws, float)
+        ess = float(arviz_stats.ess(draws, chain_axis=0, draw_axis=1))
+        ess_sd = float(arviz_stats.ess(draws, method="sd", chain_axis=0, draw_axis=1))
+        assert ess >= least_ess
+        assert abs(draws.mean() - mean) < (4 / np.sqrt(ess) + bias) * sd
+        assert abs(draws.std() / sd - 1) < 4 / np.sqrt(2 * ess_sd) + bias
+
+    return check

@@ -14,7 +14,7 @@ from scipy.linalg import blas, lapack
 from pymc_synlik.core.unavailable import Unavailable
 
 # Rounding leaves a singular correlation matrix with an eigenvalue of a few times 1e-16.
-_LEAST_EIGENVALUE = 3e-14
+LEAST_EIGENVALUE = 3e-14
 # A statistic is known only to this share of its magnitude: a few units in the last place.
 _RESOLUTION = 8 * float(np.finfo(float).eps)
 # The most rows whose products are summed in one run.
@@ -115,7 +115,7 @@ def too_few(m: int, d: int) -> Unavailable | None:
 def _collinear(correlation: np.ndarray) -> tuple[int, ...]:
     """The statistics that take part in the directions of least variance."""
     values, vectors = np.linalg.eigh(np.nan_to_num(correlation))
-    null = vectors[:, values <= max(values[0], _LEAST_EIGENVALUE * len(values))]
+    null = vectors[:, values <= max(values[0], LEAST_EIGENVALUE * len(values))]
     return tuple(np.flatnonzero(np.abs(null).max(axis=1) > 1e-6).tolist())
 
 
@@ -177,7 +177,7 @@ def _rounding_share(mean: np.ndarray, sd: np.ndarray, inverse_factor: np.ndarray
         precision = 0.0
         for i in range(j, len(mean)):
             precision += inverse_factor[i, j] ** 2
-        total += precision * (_LEAST_EIGENVALUE + (_RESOLUTION * mean[j] / sd[j]) ** 2)
+        total += precision * (LEAST_EIGENVALUE + (_RESOLUTION * mean[j] / sd[j]) ** 2)
     return total
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from pymc_synlik.core.covariance import fit_normal
 from pymc_synlik.core.loglik import successes
@@ -40,8 +41,20 @@ class Quadratic(Distance):
         return gaps * self.root if self.root.ndim == 1 else gaps @ self.root.T
 
     def __call__(self, summaries: np.ndarray) -> np.ndarray:
+        if self.root.ndim == 1 and summaries.ndim == 2 and len(summaries) > 1000:
+            return _diagonal_norms(np.ascontiguousarray(summaries), self.observed, self.root)
         weighed = self.weigh(summaries - self.observed)
         return np.sqrt(np.einsum("...j,...j->...", weighed, weighed))
+
+
+@njit(cache=True)
+def _diagonal_norms(rows: np.ndarray, observed: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """In one pass, since NumPy's three would cost a tenth as much as a fast simulator."""
+    squares = np.zeros(len(rows))
+    for i in range(len(rows)):
+        for j in range(len(root)):
+            squares[i] += ((rows[i, j] - observed[j]) * root[j]) ** 2
+    return np.sqrt(squares)
 
 
 class Manhattan(Distance):

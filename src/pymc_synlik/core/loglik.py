@@ -1,12 +1,14 @@
 """The log synthetic likelihood, failed simulations included."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_synlik.core.estimators.base import Estimator
 from pymc_synlik.core.estimators.gaussian import Gaussian
+from pymc_synlik.core.estimators.robust import Kind
 from pymc_synlik.core.unavailable import Unavailable
 
 
@@ -87,13 +89,31 @@ def estimate(
     observed: np.ndarray, simulated: np.ndarray, estimator: Estimator
 ) -> float | Unavailable:
     """`synthetic_loglik` on float arrays whose shapes are known to be right."""
+    value, log_share = _on_successes(simulated, lambda good: estimator.log_density(observed, good))
+    return value if isinstance(value, Unavailable) else value + log_share
+
+
+def robust_estimate(
+    observed: np.ndarray, simulated: np.ndarray, estimator: Estimator, kind: Kind
+) -> Callable[[np.ndarray], float] | Unavailable:
+    """`estimate` for a robust term, as a cheap function of its adjustment γ."""
+    density, log_share = _on_successes(
+        simulated, lambda good: estimator.adjusted(observed, good, kind)
+    )
+    return density if isinstance(density, Unavailable) else lambda gamma: density(gamma) + log_share
+
+
+def _on_successes[T](
+    simulated: np.ndarray, fn: Callable[[np.ndarray], T | Unavailable]
+) -> tuple[T | Unavailable, float]:
+    """`fn` of the simulations that succeeded, and the log of their share."""
     good = successes(simulated)
     if good is simulated:
-        return estimator.log_density(observed, simulated)
-    value = estimator.log_density(observed, good) if len(good) else None
-    if value is None or isinstance(value, Unavailable):
-        failed = f"{len(simulated) - len(good)} of {len(simulated)} simulations failed"
-        if value is None:
-            return Unavailable(f"{failed}: they gave no finite summary.")
-        return Unavailable(f"{failed}. Of the rest, {value.cause}", value.statistics)
-    return value + math.log(len(good) / len(simulated))
+        return fn(simulated), 0.0
+    failed = f"{len(simulated) - len(good)} of {len(simulated)} simulations failed"
+    if not len(good):
+        return Unavailable(f"{failed}: they gave no finite summary."), -math.inf
+    value = fn(good)
+    if isinstance(value, Unavailable):
+        value = Unavailable(f"{failed}. Of the rest, {value.cause}", value.statistics)
+    return value, math.log(len(good) / len(simulated))

@@ -1,9 +1,12 @@
 """Find the modes of a noisy log density, and their curvature, without gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
+
+from pymc_synlik.core.quadratic import fit_quadratic, n_coefficients
 
 type LogDensity = Callable[[np.ndarray], float]
 
@@ -36,27 +39,41 @@ def find_modes(
     """
     modes: list[Mode] = []
     searches = 0
-    for i in np.argsort(-heights)[:8]:
-        if heights[i] == -np.inf or searches == _MOST_SEARCHES:
+    for i in _promising(starts / scale, heights):
+        if searches == _MOST_SEARCHES:
             break
-        if not all(_valley(density, starts[i], heights[i], mode) for mode in modes):
+        if not _parted(density, starts[i], heights[i], modes):
             continue
         gaps = [np.sqrt(np.mean(((starts[i] - mode.mean) / scale) ** 2)) for mode in modes]
-        found = climb(density, starts[i], np.diag(scale**2) * min([1.2, *gaps]) ** 2 / 16, rng)
-        searches += 1
-        if all(_apart(found, mode) for mode in modes):
+        cov = np.diag(scale**2) * min([1.2, *gaps]) ** 2 / 16
+        found, searches = climb(density, starts[i], cov, rng, modes), searches + 1
+        if found is not None and all(_apart(found, mode) for mode in modes):
             modes.append(found)
     best = max(mode.log_mass for mode in modes)
-    return [mode for mode in modes if mode.log_mass > best - _NEGLIGIBLE]
+    return [mode for mode in modes if not mode.log_mass < best - _NEGLIGIBLE]
+
+
+def _promising(starts: np.ndarray, heights: np.ndarray) -> list[int]:
+    """The highest starts, and those farthest from any higher one (Preuss 2010)."""
+    order = np.argsort(-heights)[: max(np.isfinite(heights).sum(), 1)]
+    gaps = cdist(starts[order], starts[order])
+    nearest_higher = np.where(np.tri(len(order), k=-1, dtype=bool), gaps, np.inf).min(axis=1)
+    isolated = np.argsort(-nearest_higher[: len(order) * 3 // 4 + 1])[:5]
+    return order[np.union1d(isolated, np.arange(min(3, len(order))))].tolist()
 
 
 def climb(
-    density: LogDensity, start: np.ndarray, cov: np.ndarray, rng: np.random.Generator
-) -> Mode:
+    density: LogDensity,
+    start: np.ndarray,
+    cov: np.ndarray,
+    rng: np.random.Generator,
+    known: Sequence[Mode] = (),
+) -> Mode | None:
     """The mode above `start`, by CMA-ES (Hansen 2016) and then quadratic regression.
 
     CMA-ES uses only the ranks of the values, so it crosses the cliffs and plateaus of a vague
     prior. It stops once its cloud is about as wide as the posterior, or noise hides all progress.
+    A climb that joins a `known` mode's slope, or ends far below it, gives None.
     """
     from cmaes import CMA
 
@@ -66,7 +83,7 @@ def climb(
     search = CMA(np.zeros(max(p, 2)), 1.0, seed=int(rng.integers(2**31)), population_size=size)
     best, top = start, density(start)
     clouds, medians = [], []
-    for _ in range(100 + 60 * p):
+    for generation in range(1, 100 + 60 * p):
         asked = np.array([search.ask() for _ in range(size)])
         clouds.append(start + asked[:, :p] @ factor.T)
         values = np.array([density(x) for x in clouds[-1]])
@@ -79,6 +96,10 @@ def climb(
         medians.append(np.sort(values)[size // 2])
         if _settled(np.array(medians), top, p) or np.abs(asked).max() > 1e25:
             break
+        if generation % 3 == 0 and not _parted(density, best, top, known):
+            return None
+    if any(top < mode.height - 2 * _NEGLIGIBLE - 2 * p for mode in known):
+        return None
     recent = np.concatenate(clouds[-max(2, p // 2) :])
     cov = np.atleast_2d(np.cov(recent.T)) + 1e-10 * np.diag(recent.var(axis=0)) + 1e-30 * cov
     return _fit_curvature(density, Mode(best, cov, top, 0.0), rng)
@@ -97,8 +118,7 @@ def _settled(medians: np.ndarray, top: float, p: int) -> bool:
 def _fit_curvature(density: LogDensity, mode: Mode, rng: np.random.Generator) -> Mode:
     """Newton steps on quadratics fitted to clouds of points, within a trust region."""
     p = len(mode.mean)
-    upper = np.triu_indices(p)
-    n_terms = (p + 1) * (p + 2) // 2
+    n_terms = n_coefficients(p)
     for _ in range(12):
         factor = np.linalg.cholesky(mode.cov)
         z = rng.standard_normal((2 * n_terms + 12, p))
@@ -107,17 +127,12 @@ def _fit_curvature(density: LogDensity, mode: Mode, rng: np.random.Generator) ->
         if finite.sum() < n_terms + 3:
             mode = mode._replace(cov=mode.cov / 4)
             continue
-        z, values = z[finite], values[finite]
-        design = np.column_stack([np.ones(len(z)), z, z[:, upper[0]] * z[:, upper[1]]])
-        coefficients = np.linalg.lstsq(design, values - values.max())[0]
-        residuals = values - values.max() - design @ coefficients
-        noise = float(np.linalg.norm(residuals) / np.sqrt(len(z) - n_terms))
-        half = np.zeros((p, p))
-        half[upper] = coefficients[p + 1 :]
-        curvatures, axes = np.linalg.eigh(-(half + half.T))
+        fit = fit_quadratic(z[finite], values[finite])
+        noise = float(fit.residual_sd)
+        curvatures, axes = np.linalg.eigh(-fit.hessian)
         # A direction with no curvature widens by degrees, and not at all if it meets a wall.
         curvatures = np.clip(curvatures, 1 / 9 if finite.mean() > 0.8 else 1, 1e4)
-        step = axes @ (axes.T @ coefficients[1 : p + 1] / curvatures)
+        step = axes @ (axes.T @ fit.gradient / curvatures)
         step *= min(1, (1 + np.sqrt(p)) / max(float(np.linalg.norm(step)), 1e-300))
         root = factor @ axes / np.sqrt(curvatures)
         mean, height = mode.mean + factor @ step, density(mode.mean + factor @ step)
@@ -129,12 +144,20 @@ def _fit_curvature(density: LogDensity, mode: Mode, rng: np.random.Generator) ->
     return mode
 
 
-def _valley(density: LogDensity, start: np.ndarray, height: float, mode: Mode) -> bool:
-    """Whether the density dips between a start and a mode (Ursem's hill-valley test)."""
-    floor = min(height, mode.height)
-    # The noise of a log synthetic likelihood grows in step with its depth.
-    floor -= 1 + 2 * mode.noise + 0.25 * (mode.height - floor)
-    return any(density(start + t * (mode.mean - start)) < floor for t in (0.5, 0.25, 0.75))
+def _parted(density: LogDensity, start: np.ndarray, height: float, modes: Sequence[Mode]) -> bool:
+    """Whether the density dips on the way from a start to each mode (Ursem's hill-valley test)."""
+
+    def dips(mode: Mode) -> bool:
+        highest = min(height, mode.height)
+        for t in (0.15, 0.35, 0.55, 0.75):
+            here = density(start + t * (mode.mean - start))
+            # The noise of a log synthetic likelihood grows in step with its depth.
+            if here < highest - 1.5 - 2 * mode.noise - 0.4 * (mode.height - highest):
+                return True
+            highest = min(max(highest, here), mode.height)
+        return False
+
+    return all(map(dips, modes))
 
 
 def _apart(a: Mode, b: Mode) -> bool:

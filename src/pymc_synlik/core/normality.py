@@ -1,20 +1,69 @@
-"""How far simulated statistics are from a normal law."""
+"""How far simulated statistics are from a normal law, and in what way."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from pymc_synlik.core.covariance import Normal
 
-def shape_of(simulated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The skewness and excess kurtosis of each column. NaN for a constant."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        z = (simulated - simulated.mean(axis=0)) / simulated.std(axis=0)
-    return (z**3).mean(axis=0), (z**4).mean(axis=0) - 3
+# Split in two at the best place, a normal law gives halves 2.7 sds apart, and a uniform one 3.5.
+_SEPARATION = 5.0
 
 
-def far_from_normal(simulated: np.ndarray) -> np.ndarray:
-    """Which columns are very skewed, very heavy-tailed, or split into clusters.
+class Shape(NamedTuple):
+    """For each statistic: its shape's measures, and a word for it."""
 
-    For any law, kurtosis ≥ skewness² + 1, with equality only on two points. A law close to that
-    bound is two clusters; a normal one is 2 away, and a uniform one 0.8.
-    """
-    skewness, excess = shape_of(simulated)
-    return (np.abs(skewness) > 2.2) | (excess > 12) | (excess + 2 - skewness**2 < 0.6)
+    skewness: np.ndarray
+    excess_kurtosis: np.ndarray
+    minority: np.ndarray  # The share of simulations in the smaller of two clusters, or 0.
+    kind: np.ndarray
+
+    @property
+    def is_severe(self) -> np.ndarray:
+        """Far enough from normal to distort a Gaussian synthetic likelihood."""
+        return (
+            (self.kind == "mixture") | (np.abs(self.skewness) > 2.2) | (self.excess_kurtosis > 12)
+        )
+
+
+def shape_of(simulated: np.ndarray) -> Shape:
+    is_constant = np.ptp(simulated, axis=0) == 0
+    z = (simulated - simulated.mean(axis=0)) / np.where(is_constant, np.inf, simulated.std(axis=0))
+    skewness, excess = (z**3).mean(axis=0), np.where(is_constant, 0, (z**4).mean(axis=0) - 3)
+    ordered = np.sort(z, axis=0)
+    is_coarse = (np.diff(ordered, axis=0) > 0).sum(axis=0) < 5
+    minority = np.where(is_coarse, 0, _minority(ordered))
+    kinds = {
+        "constant": is_constant,
+        "few values": is_coarse,
+        "mixture": minority > 0,
+        "skewed": np.abs(skewness) > 1,
+        "heavy-tailed": excess > 3,
+    }
+    return Shape(skewness, excess, minority, np.select(list(kinds.values()), list(kinds), "normal"))
+
+
+def joint_kind(simulated: np.ndarray, normal: Normal) -> str:
+    """A word for the joint law, from its principal axes and Mardia's (1970) kurtosis."""
+    white, d = normal.whiten(simulated), simulated.shape[1]
+    z = (simulated - normal.mean) / normal.sd
+    axes = np.linalg.eigh(z.T @ z)[1]
+    if (shape_of(z @ axes).kind == "mixture").any():
+        return "mixture"
+    kurtosis = ((white**2).sum(axis=1) ** 2).mean() / (d * (d + 2))
+    return "heavy-tailed" if kurtosis > 2 else "normal"
+
+
+def _minority(ordered: np.ndarray) -> np.ndarray:
+    """Split each sorted, centred column where two means fit best, and see if the parts lie apart."""
+    n, columns = len(ordered), np.arange(ordered.shape[1])
+    counts = np.arange(1, n)[:, None]
+    sums, squares = np.cumsum(ordered, axis=0)[:-1], np.cumsum(ordered**2, axis=0)
+    best = (sums**2 / (counts * (n - counts))).argmax(axis=0)
+    k, total = best + 1, sums[best, columns]
+    low_mean, high_mean = total / k, -total / (n - k)
+    low_variance = squares[best, columns] / k - low_mean**2
+    high_variance = (squares[-1] - squares[best, columns]) / (n - k) - high_mean**2
+    apart = (high_mean - low_mean) ** 2 > _SEPARATION**2 * (low_variance + high_variance) / 2
+    share = np.minimum(k, n - k) / n
+    return np.where(apart & (share >= 0.01), share, 0)

@@ -62,9 +62,8 @@ def _prevalence_compiled(rng: Generator, beta: float, gamma: float, size: tuple)
 @batched
 def _curve_shape(infected: np.ndarray) -> dict[str, np.ndarray]:
     logs = np.log1p(infected)
-    quadratic = dict(
-        zip(("intercept", "slope", "curvature"), _QUADRATIC.batch(logs).T, strict=True)
-    )
+    level, slope, bend = _QUADRATIC.batch(logs).T  # Its time starts at 0, and days start at 1.
+    quadratic = {"intercept": level - slope + bend, "slope": slope - 2 * bend, "curvature": bend}
     return quadratic | {"peak": logs.max(axis=1), "last": logs[:, -1]}
 
 

@@ -12,6 +12,8 @@ from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 
 FORMAT_VERSION = 1
+# A chain that renews each block of noise at fewer of its draws has not averaged over the noise.
+LEAST_RENEWALS = 0.04
 
 
 def labelled(
@@ -41,8 +43,46 @@ def parameter_group(
     """One variable for each parameter, from vectors θ along the last axis."""
     layout = problem.parameters
     if as_floats or not np.isfinite(vectors).all():
-        layout = Layout(layout.names, layout.shapes, ("float64",) * len(layout.names))
+        layout = layout.as_floats()
     return labelled(problem, layout.unpack(vectors), leading)
+
+
+def draws_of(idata: xr.DataTree, layout: Layout, group: str = "posterior") -> np.ndarray:
+    """The posterior's draws of the variables in `layout`, of shape (chain, draw, size)."""
+    if not isinstance(idata, xr.DataTree) or group not in idata.children:
+        raise TypeError(
+            f"Expected a sampler's result, with a {group} group, and got {type(idata).__name__}."
+        )
+    posterior = idata[group]
+    for name, shape in zip(layout.names, layout.shapes, strict=True):
+        if name not in posterior or posterior[name].shape[2:] != shape:
+            raise ValueError(
+                f"The posterior has no variable {name} of shape {shape}. Expected the result of "
+                "sampling this model; pass model= if it is another than the one in context."
+            )
+    values = {name: posterior[name].transpose("chain", "draw", ...).values for name in layout.names}
+    return layout.pack(values, (posterior.sizes["chain"], posterior.sizes["draw"]))
+
+
+def mixing(idata: xr.DataTree, names: Sequence[str]) -> dict[str, float]:
+    """The least bulk ESS, the greatest R-hat, and how often a draw renewed the simulation noise."""
+    import arviz_stats
+
+    posterior = idata["posterior"].to_dataset()[list(names)]
+    with np.errstate(all="ignore"):
+        ess = arviz_stats.ess(posterior).min().to_dataarray().min()
+        is_split = posterior.sizes["chain"] > 1
+        rhat = arviz_stats.rhat(posterior).max().to_dataarray().max() if is_split else np.nan
+    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    renewals = stats["noise_renewals"].mean("draw").min() if "noise_renewals" in stats else np.nan
+    return {"ess": float(ess), "r_hat": float(rhat), "noise_renewals": float(renewals)}
+
+
+def is_well_mixed(idata: xr.DataTree, names: Sequence[str]) -> bool:
+    found = mixing(idata, names)
+    return found["ess"] >= 200 and not (
+        found["r_hat"] > 1.02 or found["noise_renewals"] < LEAST_RENEWALS
+    )
 
 
 def stamp(group: xr.Dataset, **settings: Any) -> xr.Dataset:

@@ -1,92 +1,63 @@
-"""The likelihood term as a PyMC random variable."""
+"""The synthetic likelihood as an observed variable of a PyMC model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from functools import partial
-from types import MethodType
 from typing import Any
 
-import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.logprob.abstract import _logprob
-from pymc.printing import str_for_dist
-from pymc.pytensorf import extract_obs_data
-from pytensor.graph import Apply, Variable, ancestors
+from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_synlik.core.estimators.base import Estimator
+from pymc_synlik.core.estimators.gradient import has_gradient
+from pymc_synlik.core.estimators.robust import Kind
 from pymc_synlik.core.loglik import as_estimator
-from pymc_synlik.core.options import between, fits_in_memory, whole_number
-from pymc_synlik.model.ops import (
-    ObservedSummary,
-    SimulatedData,
-    SimulatedSummaries,
-    SyntheticLogDensity,
-    wide,
+from pymc_synlik.core.options import fits_in_memory, whole_number
+from pymc_synlik.model import differentiable
+from pymc_synlik.model.ops import SyntheticLogDensity, summaries_at
+from pymc_synlik.model.pilot import fit_on_pilot
+from pymc_synlik.model.rv import (
+    SimulatorRV,
+    as_parameter,
+    check_robust,
+    declare_gamma,
+    observed_tensor,
+    parameter_labels,
 )
 from pymc_synlik.model.term import Term, default_n_sims, noise_blocks
-from pymc_synlik.simulation.data import as_numbers, widen
 from pymc_synlik.simulation.dispatch import check_executor
 from pymc_synlik.simulation.engine import Engine
-from pymc_synlik.simulation.forms import ReadySummary
+from pymc_synlik.simulation.forms import Differentiable, ReadySummary
 from pymc_synlik.simulation.pipeline import Recipe
-from pymc_synlik.simulation.simulators import check_signature
 
 
-class SimulatorRV(SymbolicRandomVariable):
-    """A simulated data set, with the inputs ``rng, data, seed, *params``.
-
-    The observed data are an input because they give the shape and the gaps. The seed is one
-    because the log density needs it; predictive draws take their noise from `rng`.
-    """
+class SyntheticRV(SimulatorRV):
+    """Its extras are ``seed`` and, if it is robust, ``gamma``."""
 
     name = "synthetic_likelihood"
-    default_output = 1
     _print_name = ("SyntheticLikelihood", "\\operatorname{SyntheticLikelihood}")
-    term: Term
-
-    @classmethod
-    def build(
-        cls, term: Term, data: TensorVariable, seed: TensorVariable, params: list[TensorVariable]
-    ) -> TensorVariable:
-        inputs = [pt.random.shared_rng(seed=None), data, seed, *params]
-        rng, like, _, *arguments = inner = [x.type() for x in inputs]
-        next_rng, noise = pt.random.normal(rng=rng, dtype="float64", return_next_rng=True)
-        draw = SimulatedData(term)(like, noise, *arguments)
-        op = cls(inputs=inner, outputs=[next_rng, draw], ndim_supp=data.ndim)
-        op.term = term
-        return op(*inputs)
-
-    def update(self, node: Apply) -> dict[Variable, Variable]:
-        return {node.inputs[0]: node.outputs[0]}
-
-    def dist_params(self, node: Apply) -> Sequence[Variable]:
-        return node.inputs[3:]
 
 
-@_logprob.register(SimulatorRV)
-def _log_density(op: SimulatorRV, values: list, *inputs: Variable, **kwargs: Any) -> Variable:
-    (data,), (_, _, seed, *params) = values, inputs
-    simulated = SimulatedSummaries(op.term)(data, seed, *params)
-    return SyntheticLogDensity(op.term.estimator)(ObservedSummary(op.term)(data), simulated)
-
-
-@_support_point.register(SimulatorRV)
-def _start(op: SimulatorRV, rv: Variable, rng: Variable, data: Variable, *_: Any) -> Variable:
-    return data
+@_logprob.register(SyntheticRV)
+def _log_density(op: SyntheticRV, values: list, *inputs: Variable, **kwargs: Any) -> Variable:
+    extras, params = op.split(inputs)
+    summaries = summaries_at(op.term, values[0], extras.pop("seed"), params)
+    return SyntheticLogDensity(op.term.estimator, op.term.robust)(*summaries, *extras.values())
 
 
 def SyntheticLikelihood(
     name: str,
-    simulator: Callable,
+    simulator: Callable | Differentiable,
     *params: Any,
     observed: Any,
     summary: Callable | ReadySummary | None = None,
     n_sims: int | None = None,
     estimator: Estimator | None = None,
+    robust: Kind | None = None,
     given: Callable | None = None,
+    gamma_prior: TensorVariable | None = None,
+    pilot: Mapping[str, Any] | None = None,
     dims: str | Sequence[str] | None = None,
     catch: type[Exception] | Sequence[type[Exception]] = (),
     timeout: float | None = None,
@@ -105,7 +76,7 @@ def SyntheticLikelihood(
     name : str
     simulator : callable
         ``simulator(rng, *params, size)`` returns one data set of shape `size`. It may be plain
-        Python, compiled with ``numba.njit``, or marked with `batched`.
+        Python, compiled with ``numba.njit``, or marked with `batched` or `differentiable`.
     *params : tensor_like
         Model variables, expressions of them, or constants.
     observed : array_like or pm.Data
@@ -118,9 +89,18 @@ def SyntheticLikelihood(
         Simulations per estimate. The default for d statistics is 10 d, and at least 100.
     estimator : Estimator, optional
         By default `Gaussian()`, the plain plug-in.
+    robust : {"mean", "variance"}, optional
+        Lets the model miss some statistics (Frazier and Drovandi 2021). With sd their simulated
+        sds, the mean becomes b + sd∘γ, or the covariance Σ + diag((sd∘γ)²). The model gains a
+        free variable ``{name}_gamma``.
     given : callable, optional
         A condition on a data set that the observed data meet. The density is estimated from the
         simulations that meet it, and multiplied by their share.
+    gamma_prior : distribution, optional
+        For each element of γ, made with ``.dist()``. By default Laplace(0, 0.5) for the mean, and
+        exponential with mean 0.5 for the variance.
+    pilot : dict, optional
+        The point at which an estimator that whitens or transforms is fitted.
     dims : str or sequence of str, optional
         The dimensions of the data.
     catch : exception type or sequence of them
@@ -145,84 +125,37 @@ def SyntheticLikelihood(
     [theta, y_seed]
     """
     model = pm.modelcontext(None)
-    name = model.name_for(name)
-    data, values = observed_tensor(name, observed)
-    arguments = [as_parameter(name, p) for p in params]
-    labels = parameter_labels(params)
-    check_signature(name, simulator, labels)
+    name, estimator = model.name_for(name), as_estimator(estimator)
     check_executor(executor)
-    for option, fn in (("summary", summary), ("given", given)):
-        if not (fn is None or callable(fn)):
-            raise TypeError(f"{name}: {option} is {fn!r}. Expected a function of one data set.")
-    recipe = Recipe(
-        name,
-        simulator,
-        labels,
-        summary,
-        given,
-        _exception_types(catch),
-        None if timeout is None else between("timeout", timeout, 0, np.inf),
-        None if batch_size is None else whole_number("batch_size", batch_size),
-    )
+    check_robust(robust, gamma_prior)
+    if robust and not estimator.supports_robust:
+        raise ValueError(f"{name}: {estimator!r} has no robust form. Use sl.Gaussian with robust.")
+    data, values = observed_tensor(name, observed)
+    arguments, labels = [as_parameter(name, p) for p in params], parameter_labels(params)
+    recipe = Recipe.declared(name, simulator, labels, summary, given, catch, timeout, batch_size)
+    gradients = None
+    if isinstance(simulator, Differentiable):
+        obstacles = {"this estimator": not has_gradient(estimator), "robust": bool(robust)}
+        recipe, gradients = differentiable.trace(recipe, simulator, arguments, values, obstacles)
     engine = Engine(recipe, values)
     d = len(engine.names)
     if n_sims is not None:
         n_sims = whole_number("n_sims", n_sims, least=2)
         fits_in_memory(f"{name}: an estimate with n_sims={n_sims}", n_sims * d, "Lower n_sims.")
     n_sims = n_sims or default_n_sims(d)
-    n_blocks = noise_blocks(d, n_sims)
-    term = Term(recipe, engine, n_sims, as_estimator(estimator), executor, n_blocks)
+    estimator = fit_on_pilot(estimator, pilot, engine, arguments, executor)
+    n_blocks = noise_blocks(d, n_sims, bool(robust))
+    term = Term(recipe, engine, n_sims, estimator, executor, n_blocks, robust, gradients)
     seed = pm.Normal(f"{name}_seed", shape=n_blocks if n_blocks > 1 else (), dtype="float64")
-    seed.tag.serves_term = True
-    rv = register(model, name, SimulatorRV.build(term, data, seed, arguments), data, dims)
-    claim_parents(model, [seed, *arguments])
+    seed.tag.serves_term, extras = True, {"seed": seed}
+    if robust:
+        extras["gamma"] = declare_gamma(name, robust, gamma_prior, engine.names)
+    _claim(model, [*extras.values(), *([] if gradients else arguments)])
     _step_first(model, seed)
-    return rv
+    return SyntheticRV.observe(term, data, extras, arguments, dims)
 
 
-def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarray]:
-    """The observed data as a tensor, and its present values."""
-    if isinstance(observed, Variable):
-        data, values = wide(observed), widen(np.array(extract_obs_data(observed)))
-    else:
-        values = as_numbers(observed, f"{name}: observed")
-        data = pt.constant(values.copy(), dtype=values.dtype)
-    if np.isnan(values).all():
-        raise ValueError(f"{name}: observed holds no numbers. Expected the observed data set.")
-    return data, values
-
-
-def as_parameter(name: str, value: Any) -> TensorVariable:
-    if isinstance(value, Variable):
-        return wide(value)
-    if isinstance(value, list | tuple) and any(isinstance(item, Variable) for item in value):
-        return wide(pt.stack(value))
-    return wide(as_numbers(value, f"{name}: a parameter of the simulator"))
-
-
-def parameter_labels(params: Sequence) -> tuple[str, ...]:
-    names = [getattr(p, "name", None) if isinstance(p, Variable) else None for p in params]
-    return tuple(
-        name if name and names.count(name) == 1 else f"param{i + 1}" for i, name in enumerate(names)
-    )
-
-
-def register(
-    model: pm.Model,
-    name: str,
-    rv: TensorVariable,
-    data: TensorVariable,
-    dims: str | Sequence[str] | None,
-) -> TensorVariable:
-    """Add `rv` as observed. A tensor for `data` keeps PyMC from imputing its gaps."""
-    names = (dims,) if isinstance(dims, str) else dims and tuple(dims)
-    rv = model.register_rv(rv, name, observed=data, dims=names)
-    rv.str_repr = MethodType(str_for_dist, rv)
-    rv._repr_latex_ = MethodType(partial(str_for_dist, formatting="latex"), rv)
-    return rv
-
-
-def claim_parents(model: pm.Model, tensors: list[TensorVariable]) -> None:
+def _claim(model: pm.Model, tensors: list[TensorVariable]) -> None:
     """Tag the free variables that move `tensors`, so that `pm.sample` gives them to our step.
 
     A step's competence is asked without the model, so the variable itself must say.
@@ -240,10 +173,3 @@ def _step_first(model: pm.Model, seed: TensorVariable) -> None:
     variables = model.root.free_RVs
     if not hasattr(variables[0].tag, "feeds_simulator"):
         variables.insert(0, variables.pop(variables.index(seed)))
-
-
-def _exception_types(catch: Any) -> tuple[type[Exception], ...]:
-    types = tuple(catch) if isinstance(catch, list | tuple) else (catch,)
-    if not all(isinstance(t, type) and issubclass(t, Exception) for t in types):
-        raise TypeError(f"catch is {catch!r}. Expected exception types, such as (ValueError,).")
-    return types

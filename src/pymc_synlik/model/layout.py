@@ -49,6 +49,9 @@ class Layout:
         is_discrete = np.array([np.dtype(dtype).kind != "f" for dtype in self.dtypes], bool)
         return is_discrete.repeat([part.stop - part.start for part in self.slices.values()])
 
+    def as_floats(self) -> "Layout":
+        return Layout(self.names, self.shapes, ("float64",) * len(self.names))
+
     def positions(self, names: Sequence[str]) -> np.ndarray:
         """The coordinates of the named variables."""
         return np.array([i for name in names for i in range(self.size)[self.slices[name]]], int)

@@ -12,16 +12,13 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import compile as compile_random
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph import Variable, ancestors, clone_replace, vectorize_graph
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_synlik.model.distribution import SimulatorRV
 from pymc_synlik.model.graphs import NUMPY_MODE, depends_on, over_rows
 from pymc_synlik.model.layout import Layout
-
-
-def simulator_rvs(model: pm.Model) -> list[Variable]:
-    """The model's observed variables that have a simulator."""
-    return [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SimulatorRV)]
+from pymc_synlik.model.rv import simulator_rvs
 
 
 class Prior:
@@ -57,12 +54,15 @@ class Prior:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """The prior's log density at each point, on the user's scale."""
-        return _total(self._log_factors(points)[: len(self.variables)], len(points))
+        return _total(self._log_priors(points), len(points))
 
     def log_weight(self, points: np.ndarray) -> np.ndarray:
         """The sum of the ordinary log likelihoods and potentials at each point."""
-        factors = self._log_factors(points)[len(self.variables) :] if self.others else []
-        return _total(factors, len(points))
+        if not self.others or not len(points):
+            return np.zeros(len(points))
+        function, rows = self._log_weights
+        pieces = [points[i : i + rows] for i in range(0, len(points), rows)]
+        return np.concatenate([_total(function(x), len(x)) for x in pieces])
 
     def unconstrain(self, points: np.ndarray) -> np.ndarray:
         return _pack(self.free_layout, self._forward(points), len(points))
@@ -86,8 +86,17 @@ class Prior:
         return [x.sum() for x in logps + self.in_terms_of_inputs(list(self.model.potentials))]
 
     @cached_property
-    def _log_factors(self) -> Callable:
-        return over_rows(self.layout, self.inputs, self.log_factor_graphs)
+    def _log_priors(self) -> Callable:
+        return over_rows(self.layout, self.inputs, self.log_factor_graphs[: len(self.variables)])
+
+    @cached_property
+    def _log_weights(self) -> tuple[Callable, int]:
+        """The function, and how many points it may take at once, given the size of the data."""
+        graphs = self.log_factor_graphs[len(self.variables) :]
+        arrays = [x.data for x in ancestors(graphs) if isinstance(x, pt.TensorConstant)]
+        arrays += [x.get_value() for x in ancestors(graphs) if hasattr(x, "get_value")]
+        rows = max(1, 2**20 // max(map(np.size, arrays), default=1))
+        return over_rows(self.layout, self.inputs, graphs), rows
 
     @cached_property
     def _deterministics(self) -> tuple[list[str], Callable]:
@@ -157,8 +166,18 @@ def _with_leading_axis(rvs: list[Variable], n: Variable) -> list[Variable] | Non
     roots = [x for x in random if not any(depends_on(p, random) for p in x.owner.inputs)]
     if not all(x in roots or isinstance(x.owner.op, RandomVariable) for x in random):
         return None
+    # PyTensor's own rule for a random variable looks for the batch in its first parameter only.
+    batched: dict[Variable, Variable] = {}
     try:
-        return vectorize_graph(rvs, {x: change_dist_size(x, (n,), expand=True) for x in roots})
+        for x in [x for node in toposort(rvs) for x in node.outputs if x in random]:
+            if x in roots:
+                draws = change_dist_size(x, (n,), expand=True)
+            else:
+                rng, size, *params = x.owner.inputs
+                size = size if isinstance(size.type, NoneTypeT) else (n, *size)
+                draws = x.owner.op.make_node(rng, size, *vectorize_graph(params, batched)).out
+            batched[x] = draws.copy()  # Without the copy, PyTensor cannot use it as an index.
+        return [batched[rv] if rv in batched else vectorize_graph(rv, batched) for rv in rvs]
     except NotImplementedError:
         return None
 

@@ -1,8 +1,10 @@
 """The one reader: a PyMC model as a prior, a parameter vector and a way to simulate summaries."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from pymc_synlik.core.threads import one_blas_thread
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.layout import Layout
-from pymc_synlik.model.prior import Prior, simulator_rvs
+from pymc_synlik.model.prior import Prior
+from pymc_synlik.model.rv import simulator_rvs
 from pymc_synlik.simulation.checks import CHECK_COST
 from pymc_synlik.simulation.dispatch import check_executor
 from pymc_synlik.simulation.engine import Engine
+from pymc_synlik.simulation.forms import ReadySummary
 from pymc_synlik.simulation.seeds import derive_seed
 
 # The simulators' arguments are computed for this many numbers at a time.
@@ -26,7 +30,8 @@ _ARGUMENT_NUMBERS = 2**23
 class Problem:
     """What every method needs of a model. With several terms, one simulation runs each of them.
 
-    With `raw`, simulations give the flattened data sets in place of their summaries.
+    With `raw`, simulations give the flattened data sets in place of their summaries. A `summary`
+    replaces the terms' own.
 
     Attributes
     ----------
@@ -49,17 +54,19 @@ class Problem:
         random_seed: Any = None,
         executor: Executor | None = None,
         raw: bool = False,
+        summary: ReadySummary | None = None,
     ) -> None:
         check_executor(executor)
         self.model = model = pm.modelcontext(model)
         rvs = simulator_rvs(model)
         if not rvs:
             raise ValueError("The model has no simulator. Declare one with sl.SyntheticLikelihood.")
-        self.rng, self._executor = get_random_generator(random_seed, copy=False), executor
+        self.rng, self.executor = get_random_generator(random_seed, copy=False), executor
         self.prior = prior = Prior(model)
-        self.terms = [rv.owner.op.term for rv in rvs]
+        self.rvs, self.terms = rvs, [rv.owner.op.term for rv in rvs]
         data = evaluate([model.rvs_to_values[rv] for rv in rvs])
-        self.engines = [Engine(t.recipe, x, raw) for t, x in zip(self.terms, data, strict=True)]
+        recipes = [replace(t.recipe, summary=summary) if summary else t.recipe for t in self.terms]
+        self.engines = [Engine(r, x, raw) for r, x in zip(recipes, data, strict=True)]
         prefixes = [f"{term.name}:" * (len(rvs) > 1) for term in self.terms]
         self.names = [p + n for p, e in zip(prefixes, self.engines, strict=True) for n in e.names]
         self.observed = np.concatenate([engine.observed for engine in self.engines])
@@ -86,27 +93,56 @@ class Problem:
         """What a method may ask for in all, leaving room for the checks on the simulators."""
         return budget - CHECK_COST
 
+    def feeds(self, thetas: np.ndarray) -> np.ndarray:
+        """For each term, the coordinates of θ that change its arguments among these points."""
+        bases, p = thetas[:4], self.parameters.size
+        owners, found = (
+            np.repeat(range(len(self.terms)), self._arities),
+            np.zeros((len(self.terms), p), bool),
+        )
+        before = [np.array(x) for x in self._arguments(bases)]
+        for j in range(p):
+            moved, low, high = bases.copy(), thetas[:, j].min(), thetas[:, j].max()
+            moved[:, j] = np.where(bases[:, j] == high, low, high)
+            for owner, old, new in zip(owners, before, self._arguments(moved), strict=True):
+                found[owner, j] |= not np.array_equal(old, new, equal_nan=True)
+        return found
+
     def new_seed(self) -> int:
         return int(self.rng.integers(2**62))
 
-    def simulate(self, thetas: np.ndarray, seed: int) -> np.ndarray:
-        """One summary for each row of `thetas`, not finite where the simulation failed."""
-        width = sum(x.size for x in self._arguments(thetas[:1]))
-        rows = max(1, _ARGUMENT_NUMBERS // max(width, 1))
-        pieces = [thetas[i : i + rows] for i in range(0, len(thetas), rows)]
-        return np.concatenate([self._run(x, len(x), (seed, i)) for i, x in enumerate(pieces)])
+    @property
+    def has_executor(self) -> bool:
+        return any((self.executor or term.executor) is not None for term in self.terms)
+
+    def grain(self, theta: np.ndarray) -> int:
+        """Cutting a call of `simulate` at multiples of this many rows changes no result."""
+        arguments = iter(self._arguments(theta[None]))
+        pairs = zip(self.engines, self._arities, strict=True)
+        return math.lcm(*(e.grain([next(arguments) for _ in range(k)]) for e, k in pairs))
+
+    def simulate(self, thetas: np.ndarray, seed: int, start: int = 0) -> np.ndarray:
+        """One summary for each row of `thetas`, not finite where the simulation failed.
+
+        With `start`, they continue a call with the same seed that had that many rows.
+        """
+        width, grain = sum(x.size for x in self._arguments(thetas[:1])), self.grain(thetas[0])
+        rows = grain * max(1, _ARGUMENT_NUMBERS // max(width, 1) // grain)
+        pieces = [(thetas[i : i + rows], start + i) for i in range(0, len(thetas), rows)]
+        results = [self._run(x, len(x), (seed, 0), first) for x, first in pieces]
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def replicate(self, theta: np.ndarray, n: int, seed: int) -> np.ndarray:
         """n summaries at one θ. The same seed gives common random numbers at every θ."""
         return self._run(theta[None], n, (seed,))
 
-    def _run(self, thetas: np.ndarray, n: int, labels: tuple[int, ...]) -> np.ndarray:
+    def _run(self, thetas: np.ndarray, n: int, labels: tuple, start: int = 0) -> np.ndarray:
         arguments, results = iter(self._arguments(thetas)), []
         with one_blas_thread():
             for term, engine, arity in zip(self.terms, self.engines, self._arities, strict=True):
                 params = [next(arguments) for _ in range(arity)]
-                runs = [(derive_seed(term.name, *map(int, labels)), int(n))]
-                results.append(engine.simulate(params, runs, self._executor or term.executor))
+                runs = [(derive_seed(term.name, *map(int, labels)) + start, int(n))]
+                results.append(engine.simulate(params, runs, self.executor or term.executor))
         return results[0] if len(results) == 1 else np.hstack(results)
 
     @contextmanager

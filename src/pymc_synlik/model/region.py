@@ -38,6 +38,8 @@ class Region:
         Draws of the searched coordinates from the prior, if it can be drawn from.
     cut : ndarray of shape (2, p)
         Which lower and upper limits are cuts, beyond which the prior goes on.
+    chosen : ndarray of shape (2, p)
+        Which are limits that the prior was given, as a uniform one is, and not its family's own.
     """
 
     def __init__(
@@ -78,10 +80,21 @@ class Region:
         low, high = limits[:, self.searched]
         self.box = Box(low, high, layout.discrete[self.searched], self._constraints(bounds or {}))
         self.draws, self.cut = draws[:, self.searched], (is_cut & np.isnan(given))[:, self.searched]
+        is_chosen = np.zeros(layout.size, bool)
+        is_chosen[
+            layout.positions([x for x in layout.names if self._transform_name(x) == "interval"])
+        ] = True
+        self.chosen = (is_chosen & ~is_cut & np.isnan(given))[:, self.searched]
 
     def expand(self, searched: np.ndarray) -> np.ndarray:
         """θ from its searched coordinates, along the last axis."""
         return searched @ self.basis + self._offset
+
+    def restrict(self, low: np.ndarray, high: np.ndarray) -> None:
+        """Keep to these limits too, and treat no side as one that could be moved."""
+        box = self.box
+        self.box = replace(box, low=box.snap(low), high=box.snap(high))
+        self.cut = self.chosen = np.zeros_like(self.cut)
 
     def widened(self, sides: np.ndarray, factor: float) -> Box:
         """The box with the given (2, p) sides moved out by `factor` times its width."""

@@ -21,3 +21,7 @@ def with_keys(normal: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Standard-normal draws, moved by under one part in a million so that they have `keys`."""
     high = normal.view(np.int64) >> 32
     return ((high << 32) | ((high ^ keys) & 0xFFFFFFFF)).view(np.float64)
+
+
+def key_tuple(seed: np.ndarray) -> tuple[int, ...]:
+    return tuple(keys_of(seed.flatten()).tolist())

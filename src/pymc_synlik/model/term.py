@@ -6,10 +6,14 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import cache
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_synlik.core.estimators.base import Estimator
+from pymc_synlik.core.estimators.robust import Kind
+from pymc_synlik.model.differentiable import Gradients
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.pipeline import Recipe
 from pymc_synlik.simulation.seeds import Run, derive_seed
@@ -25,15 +29,24 @@ def default_n_sims(d: int) -> int:
     return max(100, 10 * d)
 
 
-def noise_blocks(d: int, n_sims: int) -> int:
+def noise_blocks(d: int, n_sims: int, robust: bool = False) -> int:
     """Into how many blocks, each with a seed of its own, an estimate's simulations are split.
 
     For Gaussian summaries the variance of the log plug-in density is about d(d + 3) / 2(m − d).
     Redrawing one block of G at a step divides the variance of the acceptance ratio by G. Blocks
-    cost a simulator call each, so a quiet estimate has one.
+    cost a simulator call each, so a quiet estimate has one. A robust term is for data far out in
+    the tail, where the estimate is never quiet.
     """
-    variance = d * (d + 3) / (2 * max(n_sims - d, 1))
+    variance = max(d * (d + 3) / (2 * max(n_sims - d, 1)), 1.6 * robust)
     return 1 if variance < 1 else max(1, min(math.ceil(3 * variance), 16, n_sims // 10))
+
+
+class Batch(NamedTuple):
+    """The (m, d) summaries of one estimate. They may be remembered, so never write to them."""
+
+    point: tuple
+    keys: tuple[int, ...]
+    rows: np.ndarray
 
 
 class Term:
@@ -51,17 +64,19 @@ class Term:
         estimator: Estimator,
         executor: Executor | None = None,
         n_blocks: int = 1,
+        robust: Kind | None = None,
+        gradients: Gradients | None = None,
     ) -> None:
         self.recipe, self.name, self.n_sims, self.estimator = recipe, recipe.name, n_sims, estimator
         self.block_sizes = [(n_sims + block) // n_blocks for block in range(n_blocks)]
-        self.assumes_match = True
+        self.robust, self.gradients = robust, gradients
         self._engine = engine
         self._executor, self._owner = executor, None if executor is None else os.getpid()
-        self._memory: dict[tuple, np.ndarray] = {}
+        self._memory: list[Batch] = []
 
     def __getstate__(self) -> dict:
         self._engine.pickled  # noqa: B018  Raises, with the remedy, if the user's code cannot go.
-        return self.__dict__ | {"_executor": None, "_memory": {}}
+        return self.__dict__ | {"_executor": None, "_memory": []}
 
     @property
     def executor(self) -> Executor | None:
@@ -75,7 +90,7 @@ class Term:
         """The engine for these observed data, which `pm.set_data` may have replaced."""
         known = self._engine.data
         if data.shape != known.shape or data.tobytes() != known.tobytes():
-            self._engine, self._memory = Engine(self.recipe, data.copy()), {}
+            self._engine, self._memory = Engine(self.recipe, data.copy()), []
         return self._engine
 
     def runs(self, keys: Sequence[int]) -> list[Run]:
@@ -83,34 +98,33 @@ class Term:
         sizes = enumerate(zip(keys, self.block_sizes, strict=True))
         return [(derive_seed(self.name, block, key), size) for block, (key, size) in sizes]
 
-    def simulated(self, params: Sequence[np.ndarray], keys: Sequence[int]) -> np.ndarray:
-        """The (m, d) summaries at one point. Remembered, so the caller must not write to them."""
-        point = self._point(params, keys)
-        simulated = self._memory.get(point)
-        if simulated is None:
-            rows = [p[None] for p in params]
-            simulated = self._engine.simulate(rows, self.runs(keys), self.executor)
-        self._keep(point, simulated)
-        return simulated
+    def simulated(
+        self, params: Sequence[np.ndarray], keys: tuple[int, ...], known: Batch | None = None
+    ) -> Batch:
+        """The summaries at one point. Blocks that `known` or the memory holds are not redone."""
+        point = tuple([(p.shape, p.tobytes()) for p in params])
+        held = [batch for batch in (known, *self._memory) if batch and batch.point == point]
+        batch = next((batch for batch in held if batch.keys == keys), None)
+        if batch is None:
+            args, runs = [p[None] for p in params], self.runs(keys)
+            stale = held and [a != b for a, b in zip(keys, held[0].keys, strict=True)]
+            if stale and not all(stale):
+                rows, runs = held[0].rows.copy(), list(compress(runs, stale))
+                rows[np.repeat(stale, self.block_sizes)] = self._engine.simulate(
+                    args, runs, self.executor
+                )
+            else:
+                rows = self._engine.simulate(args, runs, self.executor)
+            batch = Batch(point, keys, rows)
+        self.remember(batch)
+        return batch
 
-    def remember(
-        self, params: Sequence[np.ndarray], keys: Sequence[int], simulated: np.ndarray
-    ) -> None:
-        """Make these the latest simulations again."""
-        self._keep(self._point(params, keys), simulated)
+    def remember(self, batch: Batch) -> None:
+        """Make these the latest simulations."""
+        self._memory = [batch, *[b for b in self._memory if b is not batch]][:_REMEMBERED]
 
     def forget(self) -> None:
-        self._memory.clear()
-
-    @staticmethod
-    def _point(params: Sequence[np.ndarray], keys: Sequence[int]) -> tuple:
-        return (*keys, *[(p.shape, p.tobytes()) for p in params])
-
-    def _keep(self, point: tuple, simulated: np.ndarray) -> None:
-        self._memory.pop(point, None)
-        self._memory[point] = simulated
-        if len(self._memory) > _REMEMBERED:
-            del self._memory[next(iter(self._memory))]
+        self._memory = []
 
 
 @cache

@@ -98,6 +98,16 @@ class Engine:
     def pickled(self) -> bytes:
         return pickled(self.name, self.pipeline.run)
 
+    def grain(self, params: Params) -> int:
+        """How many simulations share one call of the simulator, and so one stream of noise."""
+        in_batches = self.pipeline.simulator.is_batched and not self.pipeline.isolates_calls
+        return self._most_rows(params) if in_batches else 1
+
+    def _most_rows(self, params: Params) -> int:
+        row = self.data.size + sum(p.size // len(p) for p in params)
+        most = max(_PIECE_NUMBERS // row, min(_LEAST_ROWS, _MOST_NUMBERS // row), 1)
+        return self.pipeline.recipe.batch_size or most
+
     def _count(self, piece: np.ndarray) -> None:
         self.n_simulations += len(piece)
         if not (finite := np.isfinite(piece)).all():
@@ -113,15 +123,10 @@ class Engine:
         A batched simulator's noise depends on where its batches begin, so for it the cuts
         depend only on the recipe and the size of the data.
         """
-        pipeline = self.pipeline
-        row = self.data.size + sum(p.size // len(p) for p in params)
-        most = max(_PIECE_NUMBERS // row, min(_LEAST_ROWS, _MOST_NUMBERS // row), 1)
-        most = pipeline.recipe.batch_size or most
-        wanted = min(wanted, most)
-        in_batches = pipeline.simulator.is_batched and not pipeline.isolates_calls
+        wanted = min(wanted, self._most_rows(params))
         piece: list[Run] = []
         start = stop = 0
-        for run in split_runs(runs, most if in_batches else wanted):
+        for run in split_runs(runs, max(self.grain(params), wanted)):
             if piece and stop - start + run[1] > wanted:
                 yield rows_of(params, start, stop), piece
                 piece, start = [], stop

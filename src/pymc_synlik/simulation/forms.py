@@ -1,11 +1,14 @@
 """The ways in which a simulator or a summary can be written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Any
 
 import numpy as np
+
+from pymc_synlik.core.options import whole_number
 
 
 class Batched:
@@ -39,6 +42,31 @@ def batched(fn: Callable) -> Batched:
     if not callable(fn):
         raise TypeError(f"sl.batched expects a function, and got {fn!r}.")
     return fn if isinstance(fn, Batched) else Batched(fn)
+
+
+@dataclass(frozen=True)
+class Differentiable:
+    """A simulator written in PyTensor. See `differentiable`."""
+
+    fn: Callable
+    noise_shape: tuple[int, ...]
+
+
+def differentiable(fn: Callable, noise_shape: int | Sequence[int]) -> Differentiable:
+    """Mark a simulator ``fn(noise, *params)``, written in PyTensor on standard-normal noise.
+
+    With a summary that also accepts tensors, `pm.sample` runs NUTS on the parameters and renews
+    the noise in a step of its own, so the posterior is the same as without gradients.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> simulate = sl.differentiable(lambda noise, mu, sigma: mu + sigma * noise, noise_shape=100)
+    """
+    if not callable(fn):
+        raise TypeError(f"sl.differentiable expects a function, and got {fn!r}.")
+    lengths = np.ravel(noise_shape).tolist()
+    return Differentiable(fn, tuple(whole_number("noise_shape", n) for n in lengths))
 
 
 class ReadySummary(ABC):

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from pymc_synlik.core.options import between, whole_number
 from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.dispatch import Stalled, time_limit
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError, SimulatorError
-from pymc_synlik.simulation.forms import Batched, ReadySummary
+from pymc_synlik.simulation.forms import Batched, Differentiable, ReadySummary
 from pymc_synlik.simulation.seeds import Run, split_runs
-from pymc_synlik.simulation.simulators import Params, Simulator, rows_of
+from pymc_synlik.simulation.simulators import Params, Simulator, check_signature, rows_of
 from pymc_synlik.simulation.statistics import Statistics
 
 # A predictive draw that fails is drawn again, since the observed data did not fail.
@@ -30,6 +32,31 @@ class Recipe:
     catch: tuple[type[Exception], ...] = ()
     timeout: float | None = None
     batch_size: int | None = None
+
+    @classmethod
+    def declared(
+        cls,
+        name: str,
+        simulator: Any,
+        labels: tuple[str, ...],
+        summary: Any = None,
+        given: Any = None,
+        catch: Any = (),
+        timeout: Any = None,
+        batch_size: Any = None,
+    ) -> "Recipe":
+        """A recipe from a user's options, each checked."""
+        if not isinstance(simulator, Differentiable):
+            check_signature(name, simulator, labels)
+        for option, fn in (("summary", summary), ("given", given)):
+            if not (fn is None or callable(fn) or isinstance(fn, ReadySummary)):
+                raise TypeError(f"{name}: {option} is {fn!r}. Expected a function of one data set.")
+        types = tuple(catch) if isinstance(catch, list | tuple) else (catch,)
+        if not all(isinstance(t, type) and issubclass(t, Exception) for t in types):
+            raise TypeError(f"catch is {catch!r}. Expected exception types, such as (ValueError,).")
+        timeout = None if timeout is None else between("timeout", timeout, 0, np.inf)
+        batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        return cls(name, simulator, labels, summary, given, types, timeout, batch_size)
 
 
 class Pipeline:
@@ -58,14 +85,12 @@ class Pipeline:
     def __call__(self, params: Params, runs: list[Run]) -> np.ndarray:
         """One row for each seed in `runs`, holding NaN where the simulation failed."""
         if not self.isolates_calls:
-            return self._reporting(params, runs, self._summaries)
+            return self._reporting(params, runs, self.summaries)
         # One call for each simulation, so that a failure takes no other down with it.
         singles = split_runs(runs, 1)
         out = np.full((len(singles), self.width), np.nan)
         for i, run in enumerate(singles):
-            if (
-                row := self._surviving(rows_of(params, i, i + 1), run, self._summaries)
-            ) is not None:
+            if (row := self._surviving(rows_of(params, i, i + 1), run, self.summaries)) is not None:
                 out[i] = row[0]
         return out
 
@@ -107,7 +132,8 @@ class Pipeline:
         except CallFailed as failure:
             raise self._explain(failure, params, runs) from failure.__cause__
 
-    def _summaries(self, data: np.ndarray) -> np.ndarray:
+    def summaries(self, data: np.ndarray) -> np.ndarray:
+        """The rows for a batch of simulated data sets, which may be overwritten."""
         failed = self._failed(data)
         if self.gaps is not None:
             data = np.where(self.gaps, np.nan, data)
@@ -119,10 +145,11 @@ class Pipeline:
 
     def _failed(self, data: np.ndarray) -> np.ndarray:
         """Data sets that a summary must not see: all NaN, or with NaN that it would skip."""
-        if data.dtype.kind != "f" or not np.isnan(data.min()):
+        skips = self.raw or isinstance(self.recipe.summary, ReadySummary)
+        telling = data if skips or self.gaps is not None else data[:, *[0] * (data.ndim - 1)]
+        if data.dtype.kind != "f" or not np.isnan(telling.min()):
             return np.zeros(len(data), bool)
         missing = np.isnan(data) if self.gaps is None else np.isnan(data[:, ~self.gaps])
-        skips = self.raw or isinstance(self.recipe.summary, ReadySummary)
         return (np.any if skips else np.all)(missing.reshape(len(data), -1), axis=1)
 
     @staticmethod
@@ -164,6 +191,6 @@ class Pipeline:
 
     def _replay(self, params: Params, runs: list[Run]) -> None:
         try:
-            self._summaries(self.simulator.draw(params, runs))
+            self.summaries(self.simulator.draw(params, runs))
         except CallFailed as failure:
             raise failure.__cause__ or failure from None

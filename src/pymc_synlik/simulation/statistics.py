@@ -17,7 +17,7 @@ def element_labels(name: str, shape: tuple[int, ...]) -> list[str]:
     return [f"{name}[{', '.join(map(str, i))}]" if i else name for i in np.ndindex(shape)]
 
 
-def _parts(result: Any) -> Mapping[Any, Any]:
+def parts_of(result: Any) -> Mapping[Any, Any]:
     """A summary's result as named parts."""
     if isinstance(result, dict | Mapping):
         return result
@@ -73,14 +73,14 @@ class Statistics:
                 isinstance(result, np.ndarray)
             )
         names = []
-        for key, value in _parts(result).items():
+        for key, value in parts_of(result).items():
             shape = np.shape(value)
             if value is None or (is_batched and shape[:1] != (1,)):
                 raise DeclarationError(
                     f"{self.name}: on the observed data the summary gave "
                     + ("None" if value is None else f"shape {shape} for a batch of 1")
                     + f" as '{key}'. Expected numbers"
-                    + (", with one row for each data set, as it is sl.batched." * is_batched or ".")
+                    + (", one row for each data set, as it is sl.batched." if is_batched else ".")
                 )
             self._widths[key] = int(np.prod(shape))
             names += element_labels(str(key), shape[is_batched:])
@@ -98,7 +98,7 @@ class Statistics:
             return summary.batch(data)
         if isinstance(summary, Batched):
             try:
-                parts = _parts(summary(data))
+                parts = parts_of(summary(data))
             except Exception as error:
                 raise CallFailed(0, len(data)) from error
             self._check_keys(parts)
@@ -116,7 +116,7 @@ class Statistics:
             except Exception as error:
                 raise CallFailed(len(results), len(results) + 1) from error
             if type(result) is not dict:
-                result = {"s": result.copy()} if type(result) is np.ndarray else _parts(result)
+                result = {"s": result.copy()} if type(result) is np.ndarray else parts_of(result)
             if result.keys() != keys:
                 self._check_keys(result)
             results.append(result)

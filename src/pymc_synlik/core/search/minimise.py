@@ -1,7 +1,7 @@
 """The global search: a design over the set, descents from its best points, then ties."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,8 @@ class Minimum:
         Unit vectors along which the objective or b does not change.
     rank : int
         The rank of the Jacobian of b, beyond its Monte Carlo error.
+    near : list of Point
+        The separate local minima that are as low, or nearly.
     """
 
     point: Point
@@ -55,6 +57,7 @@ class Minimum:
     rank: int
     identification: Identification
     n_starts: int
+    near: list[Point]
 
     @property
     def theta(self) -> np.ndarray:
@@ -116,36 +119,40 @@ class Search:
         self._found = [point.theta for point in found[:2]] + self._found
         return found or [Point(Local(thetas[0], np.full((1, 1), np.nan)), np.inf)]
 
-    def minimise(self, objective: Objective, n: int, most: float = np.inf) -> Minimum:
-        """The global minimum with n simulations per estimate, spending at most `most` in all."""
+    def minimise(
+        self, objective: Objective, n: int, most: float = np.inf, depth: float = 0
+    ) -> Minimum:
+        """The global minimum with n simulations per estimate, spending at most `most` in all.
+
+        Local minima up to `depth` above it are refined too.
+        """
         surface, judge = self.surface, self._judge(objective)
-        reserve = max(surface.allowance - most, 0) if most < np.inf else 0
-        surface.allowance -= reserve
-        held = 0.6 * surface.allowance if surface.allowance < np.inf else 0
-        surface.allowance -= held
-        rough = self.basins(objective)
-        surface.allowance += held
-        rivals = [point for point in rough if not judge.worse(point.local, rough[0].local)]
-        rivals = [rough[0], *judge.least_first(rivals[1:])][: 32 if surface.exact else 4]
-        if (
-            surface.allowance < np.inf
-        ):  # About two stencils for each rival, and a few single points.
+        with surface.holding_back(surface.allowance - most if most < np.inf else 0):
+            with surface.holding_back(0.6 * surface.allowance):
+                rough = self.basins(objective)
+            rivals = [p for p in rough[1:] if not judge.worse(p.local, rough[0].local, depth)]
+            rivals = [rough[0], *judge.least_first(rivals)][: 32 if surface.exact else 4]
+            fine = self._refined(objective, rivals, n)
+            if not fine:
+                raise NoMinimum(
+                    f"The distance '{objective.name}' was not finite at any point tried."
+                )
+            near = [p for p in fine if not judge.worse(p.local, fine[0].local, depth)]
+            return self._describe(objective, near, len(rough))
+
+    def _refined(self, objective: Objective, rivals: list[Point], n: int) -> list[Point]:
+        surface, points = self.surface, []
+        if surface.allowance < np.inf:  # About two stencils for each rival, and a few points.
             n = min(n, int(surface.allowance / (len(rivals) * (4 * len(surface.steps) + 6))))
-        n = max(n, len(rough[0].local.rows))
+        n = max(n, len(rivals[0].local.rows))
         try:
-            fine = judge.distinct(
-                [descend(surface, objective, surface.at(p.theta, n)) for p in rivals]
-            )
+            for i, rival in enumerate(rivals):
+                with surface.holding_back(surface.allowance * (1 - 1 / (len(rivals) - i))):
+                    point = descend(surface, objective, surface.at(rival.theta, n))
+                points.append(replace(point, stencil=point.stencil or rival.stencil))
         except OutOfBudget:
-            fine = rivals
-        if not fine or fine[0].value == np.inf:
-            surface.allowance += reserve
-            raise NoMinimum(f"The distance '{objective.name}' was not finite at any point tried.")
-        tied = judge.least_first([p for p in fine if not judge.worse(p.local, fine[0].local)])
-        least, met = judge.slide(tied[0], singular=len(self._null(tied[0].stencil)) > 0)
-        minimum = self._describe(objective, least, tied, met, len(rough))
-        surface.allowance += reserve
-        return minimum
+            points = rivals
+        return self._judge(objective).distinct(points)
 
     def _starts(self, objective: Objective, count: int) -> list[np.ndarray]:
         """Minima of earlier objectives, then design points lower than all their neighbours."""
@@ -162,13 +169,14 @@ class Search:
         finite = np.abs(values[np.isfinite(values)])
         return Judge(self.surface, objective, 1e-9 * np.quantile(finite, 0.1) if len(finite) else 0)
 
-    def _describe(
-        self, objective: Objective, least: Point, tied: list[Point], met: list[Point], starts: int
-    ) -> Minimum:
-        surface, box, theta = self.surface, self.surface.box, least.theta
-        measured = least if least.stencil and not met else tied[0]
+    def _describe(self, objective: Objective, near: list[Point], starts: int) -> Minimum:
+        surface, box, judge = self.surface, self.surface.box, self._judge(objective)
+        tied = judge.least_first([p for p in near if not judge.worse(p.local, near[0].local)])
+        null = self._null(tied[0].stencil)
+        least, met = judge.slide(tied[0], singular=len(null) > 0)
+        theta = least.theta
+        measured = tied[0]  # A slide's points have slopes along some coordinates only.
         others = [p for p in [*tied, *met] if (p.theta != theta).any()]
-        null = self._null(measured.stencil)
         rank = int((box.width > 0).sum()) - len(null)
         if met and not len(null):
             null = (met[-1].theta - met[0].theta if len(met) > 1 else met[0].theta - theta)[None]
@@ -176,9 +184,7 @@ class Search:
         nudged = theta + np.vstack([np.diag(surface.steps), -np.diag(surface.steps)]) / 10
         blocked = ~box.allows(box.snap(nudged)).reshape(2, -1).all(axis=0)
         return Minimum(
-            least
-            if least.stencil and not met
-            else Point(least.local, least.value, measured.stencil),
+            Point(least.local, least.value, measured.stencil),
             location_error(surface, objective, measured),
             value_error(objective, least.local),
             np.unique(np.array([p.theta for p in others]).reshape(-1, len(theta)), axis=0),
@@ -187,13 +193,18 @@ class Search:
             rank,
             self._identify(least, others, measured.stencil, rank < (box.width > 0).sum()),
             starts,
+            near,
         )
 
     def _null(self, stencil: Stencil | None) -> np.ndarray:
         width = self.surface.box.width
         if stencil is None or self.surface.describe is not None:
             return np.empty((0, len(width)))
-        return null_directions(stencil, width, robust_sd(self.spread))
+        spread = robust_sd(self.spread)
+        null = null_directions(stencil, width, spread)
+        return (
+            null_directions(self.surface.sharpened(stencil), width, spread) if len(null) else null
+        )
 
     def _identify(
         self, least: Point, others: Sequence[Point], stencil: Stencil | None, singular: bool

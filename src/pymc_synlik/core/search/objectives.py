@@ -108,7 +108,7 @@ class Objective(ABC):
 
     def information_root(self, stencil: Stencil) -> np.ndarray:
         """A matrix R for which RᵀR is roughly the information on θ in one data set."""
-        return stencil.jacobian * reciprocal(stencil.centre.sd)[:, None]
+        return stencil.centre.whitener @ stencil.jacobian
 
     @abstractmethod
     def value(self, local: Local) -> float: ...

@@ -1,6 +1,7 @@
 """The binding function b(θ) on a box, estimated with common random numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -71,6 +72,15 @@ class Local:
         centred = self.good - self.mean
         return centred.T @ centred / max(len(centred) - 1, 1)
 
+    @cached_property
+    def whitener(self) -> np.ndarray:
+        """Maps a change in the summaries to noise sds, leaving out directions without noise."""
+        weights = reciprocal(self.sd)
+        if len(self.good) < 5 * len(weights):  # Too few to estimate the correlations.
+            return np.diag(weights)
+        values, vectors = np.linalg.eigh(self.cov * np.outer(weights, weights))
+        return (vectors * reciprocal(np.sqrt(values * (values > 1e-11)))).T * weights
+
     def half(self, r: int) -> "Local":
         """The r-th random half of the simulations, the same half at every point.
 
@@ -127,10 +137,12 @@ class Stencil:
     def axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The Jacobian's singular values in noise sds, their errors, and their directions as rows."""
         free = self.spans > 0
-        scale = np.outer(reciprocal(self.centre.sd), self.spans[free])
-        slope = self.jacobian[:, free] * scale
-        _, values, rows = np.linalg.svd(slope)
-        shifts = np.array([self.half(r).jacobian[:, free] * scale - slope for r in range(N_HALVES)])
+        stencils = [self, *map(self.half, range(N_HALVES))]
+        slopes = self.centre.whitener @ np.array(
+            [(s.jacobian * self.spans)[:, free] for s in stencils]
+        )
+        _, values, rows = np.linalg.svd(slopes[0])
+        shifts = slopes[1:] - slopes[0]
         errors = np.sqrt(((shifts @ rows.T) ** 2).sum(axis=1).mean(axis=0))
         directions = np.zeros((len(rows), len(free)))
         directions[:, free] = rows * self.spans[free]
@@ -163,6 +175,16 @@ class Surface:
 
     def __post_init__(self) -> None:
         self.steps = self._limit((1e-6 if self.exact else 0.01) * self.box.width)
+
+    @contextmanager
+    def holding_back(self, count: float) -> Iterator[None]:
+        """Keep `count` simulations of a finite allowance for after the block."""
+        count = max(count, 0) if self.allowance < np.inf else 0
+        self.allowance -= count
+        try:
+            yield
+        finally:
+            self.allowance += count
 
     def at(self, theta: np.ndarray, n: int) -> Local:
         key = (theta.tobytes(), n := 1 if self.exact else n)
@@ -205,6 +227,19 @@ class Surface:
         stencil = Stencil(centre, lows, highs, spans, corner)
         can_turn = n >= 100 and self.describe is None and not self.box.discrete.any()
         return self._turned(self._turned(stencil)) if can_turn and spans.any() else stencil
+
+    def sharpened(self, stencil: Stencil) -> Stencil:
+        """The stencil again with more simulations, while noise blurs any of its directions."""
+        while 1 < (n := len(stencil.centre.rows)) <= 1000 and self.describe is None:
+            if not stencil.spans.any() or (stencil.axes[0] >= 8 * stencil.axes[1]).all():
+                break
+            if 5 * n * (6 * len(self.steps) + 1) > self.allowance:
+                break
+            try:
+                stencil = self.stencil(self.at(stencil.centre.theta, 5 * n))
+            except OutOfBudget:
+                break
+        return stencil
 
     def _turned(self, stencil: Stencil) -> Stencil:
         """Where noise hides a weak direction, as along a ridge, step along it, and further."""

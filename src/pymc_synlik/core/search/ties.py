@@ -22,10 +22,12 @@ class Judge:
     objective: Objective
     rounding: float
 
-    def worse(self, local: Local, than: Local) -> bool:
-        """Whether the objective is higher at `local`, by more than the simulations' error."""
+    def worse(self, local: Local, than: Local, by: float = 0) -> bool:
+        """Whether the objective is higher at `local`, by more than `by` and the simulations' error."""
         objective = self.objective
-        excess = objective(local) - objective(than) - self.rounding - 1e-8 * abs(objective(than))
+        excess = (
+            objective(local) - objective(than) - by - self.rounding - 1e-8 * abs(objective(than))
+        )
         if excess <= 0 or excess == np.inf:
             return excess > 0
         # Common random numbers can make the paired error vanish, but a descent stops short of

@@ -19,12 +19,13 @@ from pymc_synlik.core.distances import (
 )
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.samples.base import SampleDistance
-from pymc_synlik.core.search.minimise import Effort, Search
+from pymc_synlik.core.search.minimise import Effort, Minimum, Search
 from pymc_synlik.core.search.objectives import MeanDistance, Objective, Synthetic, WholeSample
 from pymc_synlik.core.search.surface import Surface
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 from pymc_synlik.simulation.data import as_data_set
+from pymc_synlik.simulation.errors import SimulatorError
 
 
 def read_model(
@@ -58,6 +59,10 @@ class Matcher:
         The simulations that all its work may take.
     hints : ndarray, optional
         Points θ that are worth trying.
+    thorough : bool
+        Whether to try twice as many points and descents.
+    forgiving : bool
+        Whether a point at which the simulator raises merely counts as failed.
     """
 
     def __init__(
@@ -69,6 +74,7 @@ class Matcher:
         allowance: float = np.inf,
         hints: np.ndarray | None = None,
         thorough: bool = True,
+        forgiving: bool = False,
     ) -> None:
         self.problem, self.region = problem, region
         self.observed = problem.observed if observed is None else observed
@@ -76,7 +82,12 @@ class Matcher:
 
         def simulate(searched: np.ndarray, n: int) -> np.ndarray:
             theta = region.expand(searched)
-            return problem.replicate(theta, n, seed) if binding is None else binding(theta)[None]
+            try:
+                return (
+                    problem.replicate(theta, n, seed) if binding is None else binding(theta)[None]
+                )
+            except SimulatorError if forgiving else ():
+                return np.full((n, 1), np.nan)
 
         describe = _describer(observed_sample(problem)) if self.is_raw else None
         self.surface = Surface(simulate, region.box, binding is not None, describe, allowance)
@@ -107,6 +118,16 @@ class Matcher:
         names, noise, spread = self.problem.names, lambda: self.noise, self._prior_spread
         return MeanDistance(make_distance(distance, self.observed, names, noise, spread))
 
+    def error(self, objective: Objective, minimum: Minimum) -> np.ndarray:
+        """The Monte Carlo error of each element of θ*, that of estimated weights included."""
+        variance, stencil = minimum.error**2, minimum.point.stencil
+        if objective.name == "mahalanobis" and stencil is not None:
+            # A correlation that is off by 1/√n turns ε* sds of mismatch into ε*/√n sds of θ.
+            root = objective.information_root(stencil) * stencil.spans
+            sampling = np.linalg.pinv(root.T @ root).diagonal() * stencil.spans**2
+            variance = variance + minimum.point.value**2 / len(self.noise) * sampling
+        return np.sqrt(variance @ self.region.basis**2)
+
     def fresh(self, searched: np.ndarray, n: int) -> np.ndarray:
         """Simulations with random numbers of their own, within the allowance."""
         n = int(min(n, self.surface.allowance))
@@ -120,14 +141,12 @@ class Matcher:
         Statistics are scaled by their spread over the set, then by their noise at that fit.
         """
         surface, scale = self.surface, robust_sd(self.search.spread)
-        held = 0.75 * surface.allowance if surface.allowance < np.inf else 0
-        surface.allowance -= held
-        for starts in (2, None):
-            distance = Quadratic("scaled", self.observed, reciprocal(scale))
-            best = self.search.basins(MeanDistance(distance), starts)[0].local
-            sd = plain_sd(best.good) if best.ok else scale
-            scale = np.where(sd > 0, sd, scale)
-        surface.allowance += held
+        with surface.holding_back(0.85 * surface.allowance):
+            for starts in (2, None):
+                distance = Quadratic("scaled", self.observed, reciprocal(scale))
+                best = self.search.basins(MeanDistance(distance), starts)[0].local
+                sd = plain_sd(best.good) if best.ok else scale
+                scale = np.where(sd > 0, sd, scale)
         return best.theta
 
     @cached_property

@@ -97,7 +97,7 @@ def minimum_distance(
         stencil = surface.stencil(
             surface.at(minimum.theta, max(n_sims, 32 if matcher.is_raw else 200))
         )
-        test = {}
+        stencil, test = surface.sharpened(stencil), {}
         if isinstance(objective, MeanDistance):
             noise = successes(matcher.fresh(minimum.theta, n_noise))
             shifts = _refits(objective, stencil, noise, region)

@@ -84,7 +84,7 @@ def pseudo_true(
     with problem.working("Searching", budget, progressbar and binding is None):
         objective = matcher.objective(distance)
         minimum = matcher.search.minimise(objective, n_sims)
-    error = np.sqrt(minimum.error**2 @ matcher.region.basis**2)
+    error = matcher.error(objective, minimum)
     return as_tree(search_groups(matcher, minimum, objective.name, error))
 
 

@@ -8,7 +8,7 @@ from pymc_synlik.inference.mcmc import watch
 from pymc_synlik.inference.mcmc.groups import make_kernels
 from pymc_synlik.inference.mcmc.target import Keys, Target
 from pymc_synlik.inference.mcmc.warmup import Learner, first_finite, schedule
-from pymc_synlik.model.seed import keys_of, with_keys
+from pymc_synlik.model.seed import key_tuple, with_keys
 
 
 class Chain:
@@ -26,8 +26,8 @@ class Chain:
         self.target, self.rng, self._draws = target, rng, draws
         target.begin(point)
         self._origin = self._counted = target.counts()
-        starts, keys = rng.permutation(starts), target.random_keys(rng)
-        x = first_finite(target, np.vstack([target.layout.pack(point), starts]), keys)
+        starts = rng.permutation(starts)
+        x, keys = first_finite(target, np.vstack([target.layout.pack(point), starts]), rng)
         self.kernels = make_kernels(target, starts)
         self._learners = [Learner(target, k, rng) for k in self.kernels if len(k.coords)]
         for learner in self._learners:
@@ -35,6 +35,8 @@ class Chain:
         self.state = target.state(x, keys)
         self._schedule = schedule(tune, target.has_context or len(self._learners) > 1)
         self._discrete = np.flatnonzero(target.layout.discrete)
+        # Parameters, γ and the noise hold each other back, so a robust draw visits each twice.
+        self._cycles = 2 if any(site.term.robust for site in target.sites) else 1
         self._steps = self._kept = 0
         self._snapshots: list[list[np.ndarray]] = []
 
@@ -44,7 +46,7 @@ class Chain:
         target.condition_on(point)
         for i, site in enumerate(target.sites):
             if site.seed_name:
-                keys[i] = tuple(keys_of(point[site.seed_name].flatten()).tolist())
+                keys[i] = key_tuple(point[site.seed_name])
         self.state = target.state(target.layout.pack(point), keys, self.state)
 
     def advance(self, tune: bool) -> dict[str, float]:
@@ -58,7 +60,7 @@ class Chain:
             )
             self.state = self.state._replace(x=x)
         total, moves, renewed = 0.0, 0, 0.0
-        for kernel in self.kernels:
+        for kernel in self.kernels * (1 if tune else self._cycles):
             before = kernel.renewals
             for _ in range(kernel.n_moves):
                 self.state, acceptance = kernel.move(target, self.state, rng, tune)
@@ -67,7 +69,7 @@ class Chain:
             renewed += kernel.renewals - before
         self._steps, self._kept = self._steps + 1, self._kept + (not tune)
         if not tune and self._kept % max(self._draws // watch.SNAPSHOTS, 1) == 0:
-            self._snapshots.append([self.state.estimates[i].simulated for i in self._keys()])
+            self._snapshots.append([self.state.estimates[i].batch.rows for i in self._keys()])
             del self._snapshots[: -watch.SNAPSHOTS]
         before_counts, self._counted = self._counted, target.counts()
         return {
@@ -91,7 +93,7 @@ class Chain:
                 )
                 values[site.seed_name] = seed.reshape(point[site.seed_name].shape)
             if remember:
-                site.term.remember(estimate.params, estimate.keys, estimate.simulated)
+                site.term.remember(estimate.batch)
         return values
 
     def findings(self) -> list[str]:

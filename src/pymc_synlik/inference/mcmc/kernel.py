@@ -59,9 +59,12 @@ class Kernel:
     tallies: dict[tuple[bool, bool], Tally] = field(default_factory=dict)
     proposal: Mixture | None = None
 
+    def __post_init__(self) -> None:
+        self.reset()
+
     def propose_from(self, fitted: Mixture) -> None:
         """Use `fitted` for independence proposals, and its local spread for the random walk."""
-        self.proposal = fitted.defended(0.08, 1.6)
+        self.proposal = fitted.defended(0.15, 1.7)
         cov = np.tensordot(fitted.weights, fitted.covs, 1)
         self._walk = np.linalg.cholesky(cov)
         spread = fitted.means - fitted.weights @ fitted.means
@@ -104,6 +107,7 @@ class Kernel:
     def freeze(self) -> None:
         """Choose the mix of moves, and their number for each draw, from those made in tuning."""
         if self.proposal is None:
+            self.renewals = 0
             return
         tallies = self.tallies
         jumps = {
@@ -117,7 +121,7 @@ class Kernel:
         self.share_independent = float(np.clip(leap**2 / (leap**2 + walk**2), 0.1, 0.92))
         jump = self.share_independent * leap + (1 - self.share_independent) * walk
         # Enough moves that a default run of PyMC has a useful effective size.
-        self.n_moves = min(math.ceil(0.9 / jump), _MOST_MOVES)
+        self.n_moves = min(math.ceil(1.25 / jump), _MOST_MOVES)
         self.renewals = 0
 
     def _record(self, independent: bool, new: bool, acceptance: float, jump: np.ndarray) -> None:
@@ -158,7 +162,7 @@ def _propose(
         keys[term] = (*old[:block], key, *old[block + 1 :])
     estimates = state.estimates.copy()
     for i, term_keys in keys.items():
-        estimates[i] = target.estimate(i, outputs, term_keys)
+        estimates[i] = target.estimate(i, outputs, term_keys, estimates[i])
         if estimates[i].loglik == -np.inf:
             return state, -np.inf
         gain += estimates[i].loglik - state.estimates[i].loglik

@@ -2,10 +2,12 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
+from pymc.stats.convergence import SamplerWarning
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
@@ -17,7 +19,7 @@ from pymc_synlik.core.threads import one_blas_thread
 from pymc_synlik.inference.mcmc.chain import Chain
 from pymc_synlik.inference.mcmc.target import Target
 from pymc_synlik.inference.mcmc.warmup import MOST_STARTS, first_finite
-from pymc_synlik.inference.mcmc.watch import Advice
+from pymc_synlik.inference.mcmc.watch import advice
 from pymc_synlik.model.prior import Prior
 
 
@@ -36,7 +38,7 @@ class PseudoMarginal(BlockedStep):
 
     name = "pseudo_marginal"
     default_blocked = True
-    default_tune_steps = 300
+    default_tune_steps = 200
     _state_class = StepMethodState
     stats_dtypes_shapes: ClassVar[dict] = {
         "synlik_acceptance": (np.float64, []),
@@ -46,7 +48,7 @@ class PseudoMarginal(BlockedStep):
         "n_unavailable": (np.int64, []),
         "total_simulations": (np.int64, []),
         "noise_renewals": (np.float64, []),
-        "warning": (object, None),
+        "warning": (SamplerWarning, None),
     }
 
     def __init__(
@@ -73,11 +75,9 @@ class PseudoMarginal(BlockedStep):
         self._run = secrets.randbits(62)
         # Mistakes surface here, once, and a Numba simulator is compiled before chains fork.
         self.target.begin(point)
-        keys = self.target.random_keys(np.random.default_rng(0))
+        tried = np.vstack([self._starts, self.target.layout.pack(point)])
         with one_blas_thread():
-            first_finite(
-                self.target, np.vstack([self._starts, self.target.layout.pack(point)]), keys
-            )
+            first_finite(self.target, tried, np.random.default_rng(0))
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
@@ -96,7 +96,7 @@ class PseudoMarginal(BlockedStep):
                 self._chain.catch_up(point)
             stats = self._chain.advance(self.tune)
         found = self._chain.findings()
-        stats["warning"] = Advice(self._run, found) if found else None
+        stats["warning"] = advice(self._run, found) if found else None
         return point | self._chain.values(point, self._shares_model), [stats]
 
     @staticmethod
@@ -115,15 +115,14 @@ def _starts(model: pm.Model, target: Target, point: dict[str, np.ndarray]) -> np
     """A pool of dispersed points, from which each chain picks its own."""
     rng, layout = np.random.default_rng(0), target.layout
     n = min(MOST_STARTS, 2_000_000 // max(layout.size, 1))
-    try:
-        prior = Prior(model)
-        draws = prior.unconstrain(prior.draw(n if prior.draws_in_batches else n // 10, rng))
-        starts = draws[:, prior.free_layout.positions(layout.names)]
-        starts = starts[np.isfinite(starts).all(axis=1)]
-    except NotImplementedError:  # A flat prior cannot be drawn from.
-        starts = np.empty((0, layout.size))
-    if len(starts) < 100:
-        starts = layout.pack(point) + 2 * rng.standard_cauchy((n, layout.size))
+    starts, prior = layout.pack(point) + 2 * rng.standard_cauchy((n, layout.size)), Prior(model)
+    names = [name for name in layout.names if name in prior.free_layout.names]
+    with suppress(NotImplementedError):  # A flat prior cannot be drawn from.
+        n = n if prior.draws_in_batches else n // 10
+        draws = prior.unconstrain(prior.draw(n, rng))[:, prior.free_layout.positions(names)]
+        if len(draws := draws[np.isfinite(draws).all(axis=1)]) >= 100:
+            starts = starts[: len(draws)]
+            starts[:, layout.positions(names)] = draws
     return starts
 
 

@@ -1,6 +1,6 @@
 """The posterior that the step samples, split so that it simulates only what it must."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_logp
 from pytensor.graph import Variable, ancestors, graph_replace
 
-from pymc_synlik.core.loglik import estimate
+from pymc_synlik.core.loglik import estimate, robust_estimate
 from pymc_synlik.core.unavailable import Unavailable
-from pymc_synlik.model.distribution import SimulatorRV
+from pymc_synlik.model.distribution import SyntheticRV
 from pymc_synlik.model.graphs import depends_on, evaluate
 from pymc_synlik.model.layout import Layout
-from pymc_synlik.model.seed import keys_of
+from pymc_synlik.model.seed import key_tuple
+from pymc_synlik.model.term import Batch
 
 type Keys = tuple[int, ...]
 
@@ -26,9 +27,12 @@ class Estimate(NamedTuple):
     """One term's log synthetic likelihood, and what it came from."""
 
     loglik: float
-    keys: Keys
-    params: list[np.ndarray]
-    simulated: np.ndarray
+    batch: Batch
+    adjusted: Callable[[np.ndarray], float] | Unavailable | None  # Of γ, for a robust term.
+
+    @property
+    def keys(self) -> Keys:
+        return self.batch.keys
 
 
 class State(NamedTuple):
@@ -52,7 +56,9 @@ class Site:
 
     def __init__(self, model: pm.Model, rv: Variable, step_vars: Sequence[Variable]) -> None:
         self.term = rv.owner.op.term
-        seed, *params = model.replace_rvs_by_values(rv.owner.inputs[2:])
+        extras, params = rv.owner.op.split(rv.owner.inputs)
+        self.gamma_name = getattr(model.rvs_to_values.get(extras.get("gamma")), "name", None)
+        *params, seed = model.replace_rvs_by_values([*params, *reversed(extras.values())])
         self.seed_name = seed.name if seed in step_vars else None
         self._data = model.rvs_to_values[rv]
         self._inputs = params if self.seed_name else [*params, seed]
@@ -72,13 +78,13 @@ class Site:
             )
 
     def arguments(self, outputs: np.ndarray, keys: Keys) -> tuple[list[np.ndarray], Keys]:
-        """The simulator's arguments, and the keys of its noise."""
+        """The simulator's arguments, then γ if the term is robust, and the keys of its noise."""
         values = [outputs[at].reshape(shape).astype(dtype) for at, shape, dtype in self.places]
         if self._fixed:
             moving, fixed = iter(values), iter(self._fixed)
             values = [next(moving if moves else fixed) for moves in self._moves]
         if self.seed_name is None:
-            keys = tuple(keys_of(values.pop().flatten()).tolist())
+            keys = key_tuple(values.pop())
         return values, keys
 
 
@@ -97,7 +103,7 @@ class Target:
         point: Mapping[str, np.ndarray],
         compile_kwargs: dict | None,
     ) -> None:
-        rvs = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SimulatorRV)]
+        rvs = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SyntheticRV)]
         sites = [Site(model, rv, step_vars) for rv in rvs]
         self.sites = [
             s for s in sites if s.seed_name or any(depends_on(x, step_vars) for x in s.moving)
@@ -147,6 +153,7 @@ class Target:
     def begin(self, point: Mapping[str, np.ndarray]) -> None:
         """Read the data as they are now, for a chain that starts at `point`."""
         self.condition_on(point)
+        self._latest: dict[int, Estimate] = {}
         for site in self.sites:
             site.read_data()
 
@@ -161,16 +168,29 @@ class Target:
         """The terms whose inputs differ between two results of `outputs`."""
         return set(self._owner[before[1:] != after[1:]].tolist())
 
-    def estimate(self, i: int, outputs: np.ndarray, keys: Keys) -> Estimate:
-        site = self.sites[i]
+    def estimate(
+        self, i: int, outputs: np.ndarray, keys: Keys, known: Estimate | None = None
+    ) -> Estimate:
+        """Term i's estimate, reusing whatever `known`, or else its last estimate, shares with it."""
+        site, adjusted = self.sites[i], None
+        term, known = site.term, known or self._latest.get(i)
         params, keys = site.arguments(outputs, keys)
-        simulated = site.term.simulated(params, keys)
-        loglik = estimate(site.engine.observed, simulated, site.term.estimator)
+        gamma = params.pop() if term.robust else None
+        batch = term.simulated(params, keys, known and known.batch)
+        if gamma is None:
+            loglik = estimate(site.engine.observed, batch.rows, term.estimator)
+        else:
+            adjusted = known.adjusted if known and known.batch is batch else None
+            adjusted = adjusted or robust_estimate(
+                site.engine.observed, batch.rows, term.estimator, term.robust
+            )
+            loglik = adjusted if isinstance(adjusted, Unavailable) else adjusted(gamma)
         if isinstance(loglik, Unavailable):
             self.n_unavailable += 1
             self.last_unavailable = f"{site.term.name}: {loglik.explain(site.engine.names)}"
             loglik = -np.inf
-        return Estimate(loglik, keys, params, simulated)
+        self._latest[i] = Estimate(loglik, batch, adjusted)
+        return self._latest[i]
 
     def log_density(self, x: np.ndarray, terms: Iterable[int], keys: Mapping[int, Keys]) -> float:
         """The log posterior, leaving out all simulators but `terms`."""
@@ -188,7 +208,7 @@ class Target:
         estimates = {} if known is None else dict(known.estimates)
         for i, key in keys.items():
             if i in stale or (self.sites[i].seed_name and estimates[i].keys != key):
-                estimates[i] = self.estimate(i, outputs, key)
+                estimates[i] = self.estimate(i, outputs, key, estimates.get(i))
         return State(x, outputs, estimates)
 
     def random_keys(self, rng: np.random.Generator) -> dict[int, Keys]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_synlik.core.mixture import Mixture, grow, kish_ess, tempered_weights
 from pymc_synlik.core.modes import LogDensity, Mode, climb, find_modes
+from pymc_synlik.core.quadratic import n_coefficients
 from pymc_synlik.inference.mcmc.kernel import Kernel
 from pymc_synlik.inference.mcmc.target import Keys, Target
 from pymc_synlik.simulation.errors import SimulatorError
@@ -13,18 +14,21 @@ from pymc_synlik.simulation.errors import SimulatorError
 # Draws from the prior that may be tried for one with a finite posterior, and how many of them
 # may be simulated.
 MOST_STARTS, _MOST_SIMULATED = 20_000, 400
-_MOST_COMPONENTS = 5
+_MOST_COMPONENTS, _MOST_ROUNDS = 5, 10
 
 
-def first_finite(target: Target, points: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
-    """The first of `points` with a finite posterior. If there is none, the error says why."""
+def first_finite(
+    target: Target, points: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, dict[int, Keys]]:
+    """The first of `points` with a finite posterior, and its noise. Else an error says why."""
     error: Exception | None = None
     simulated, unavailable = 0, target.n_unavailable
     for x in points:
         if np.isfinite(target.outputs(x.copy())[0]):
+            keys = target.random_keys(rng)
             try:
                 if target.log_density(x.copy(), keys, keys) > -np.inf:
-                    return x.copy()
+                    return x.copy(), keys
             except SimulatorError as raised:
                 error = error or raised
             if (simulated := simulated + 1) == _MOST_SIMULATED:
@@ -78,29 +82,54 @@ class Learner:
             modes = [climb(density, mode.mean, mode.cov, self.rng) for mode in self._modes]
         else:
             modes = [climb(density, here, self._modes[0].cov, self.rng)]
-        return self._restart(x, [mode for mode in modes if mode.height > -np.inf] or self._modes)
+        return self._restart(x, [m for m in modes if m and m.height > -np.inf] or self._modes)
 
-    def learn(self, x: np.ndarray, final: bool = False) -> None:
+    def learn(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
         """One round of importance sampling, with new noise."""
         density = self._density(x, self.target.random_keys(self.rng))
-        proposal = self._fitted.defended(0.2, 1.6)
+        proposal = self._fitted.defended(0.3, 1.6)
         points = proposal.draw(self.round_size, self.rng)
         log_weights = np.array([density(z) for z in points]) - proposal.logpdf(points)
         if np.isfinite(log_weights).any():
             weights = tempered_weights(log_weights, 0.15 * np.isfinite(log_weights).sum())
+            ess = kish_ess(np.exp(log_weights - log_weights.max()))
+            if ess < 0.9 * kish_ess(weights):  # Still on its way, so earlier rounds count for less.
+                self._pool = [(x, w / 2) for x, w in self._pool]
+                self._ess /= 2
             self._pool.append((points, weights * kish_ess(weights)))
+            self._ess += ess
+            self._refit(1)
+        return x
+
+    def finish(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
+        """More rounds until the pool can carry the fit, then let the mixture grow."""
+        wanted = min(60 + 20 * n_coefficients(self.p), 3 * self.round_size)
+        for _ in range(_MOST_ROUNDS):
+            if self._ess >= wanted:
+                break
+            self.learn(x, keys)
         if self._pool:
-            points, weights = map(np.concatenate, zip(*self._pool, strict=True))
-            most = _MOST_COMPONENTS if final else 1
-            # In many dimensions the fitted curvature is worth far more than a round of points.
-            self._fitted = grow(self._laplace, points, weights, 1 + self.p**2 / 2, most)
-            self.kernel.propose_from(self._fitted)
+            self._refit(_MOST_COMPONENTS)
+        return x
+
+    def reconsider(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
+        """Start again from where the chain now is, if the proposal is seldom accepted."""
+        if max(self.kernel.tallies[True, new].rate for new in (False, True)) > 0.25:
+            return x
+        return self.finish(self.follow(x, keys), keys)
+
+    def _refit(self, most_components: int) -> None:
+        points, weights = map(np.concatenate, zip(*self._pool, strict=True))
+        # In many dimensions the fitted curvature is worth far more than a round of points.
+        self._fitted = grow(self._laplace, points, weights, 1 + self.p**2 / 2, most_components)
+        self.kernel.propose_from(self._fitted)
 
     def _restart(self, x: np.ndarray, modes: list[Mode]) -> np.ndarray:
         log_mass = np.array([mode.log_mass for mode in modes])
         mass = np.exp(log_mass - log_mass.max())
         means, covs = np.array([m.mean for m in modes]), np.array([m.cov for m in modes])
-        self._modes, self._pool = modes, []
+        self._modes, self._ess = modes, 0.0
+        self._pool: list[tuple[np.ndarray, np.ndarray]] = []
         self._fitted = self._laplace = Mixture.of(mass + 0.1, means, covs, 10 + 4 * self.p)
         self.kernel.propose_from(self._fitted)
         moved = x.copy()
@@ -124,18 +153,14 @@ class Learner:
 
 def schedule(tune: int, moves_with_others: bool) -> dict[int, list[Callable]]:
     """What each learner does before which tuning step. Step 0 follows the search."""
-
-    def learn(final: bool) -> Callable:
-        return lambda learner, x, keys: learner.learn(x, final) or x
-
     if not moves_with_others:
-        return {0: [learn(False)] * 3 + [learn(True)]}
+        return {0: [Learner.finish], tune // 2 or -1: [Learner.reconsider]}
     plan: dict[int, list[Callable]] = {}
     for share, action in [
         (0.05, Learner.follow),
         (0.2, Learner.follow),
-        *[(share, learn(False)) for share in (0.25, 0.33, 0.41, 0.49, 0.57)],
-        (0.65, learn(True)),
+        *[(share, Learner.learn) for share in (0.25, 0.33, 0.41, 0.49, 0.57)],
+        (0.65, Learner.finish),
     ]:
         plan.setdefault(int(share * tune), []).append(action)
     return plan

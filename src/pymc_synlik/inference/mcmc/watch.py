@@ -4,18 +4,19 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+from pymc.stats.convergence import SamplerWarning, WarningType
 from scipy.special import fdtrc
 
 from pymc_synlik.core.covariance import fit_normal
+from pymc_synlik.core.estimators.gaussian import Gaussian
 from pymc_synlik.core.loglik import successes
-from pymc_synlik.core.normality import far_from_normal
+from pymc_synlik.core.normality import shape_of
 from pymc_synlik.core.unavailable import Unavailable
 from pymc_synlik.inference.mcmc.kernel import Kernel
 from pymc_synlik.inference.mcmc.target import Site
+from pymc_synlik.inference.results import LEAST_RENEWALS
 
 SNAPSHOTS = 20
-# With fewer renewals of each block of noise than this, a chain has not averaged over the noise.
-_LEAST_RENEWALS = 0.02
 
 
 def findings(
@@ -27,7 +28,7 @@ def findings(
     """What is amiss, given each term's simulated summaries at a few of the draws."""
     found = []
     for site, batches in zip(sites, zip(*snapshots, strict=True), strict=False):
-        if not site.term.assumes_match:
+        if site.term.robust:
             continue
         tails, scores = [], []
         for batch in map(successes, batches):
@@ -38,11 +39,15 @@ def findings(
                 scores.append((batch - normal.mean) / normal.sd)
         if tails and np.median(tails) < 1e-3 / len(sites):
             found.append(f"the observed summary of {site.term.name} is out of the model's reach")
-        if scores and (odd := far_from_normal(np.concatenate(scores))).any():
+        if (
+            scores
+            and isinstance(site.term.estimator, Gaussian)
+            and (odd := shape_of(np.concatenate(scores)).is_severe).any()
+        ):
             names = ", ".join(f"'{name}'" for name in np.array(site.engine.names)[odd][:4])
             found.append(f"simulations of {names} in {site.term.name} are far from Gaussian")
     rates = [kernel.renewals / len(kernel.slots) for kernel in kernels if kernel.slots]
-    if rates and draws >= 100 and max(rates) < _LEAST_RENEWALS * draws:
+    if rates and draws >= 100 and max(rates) < LEAST_RENEWALS * draws:
         found.append(
             "the likelihood's estimate is so noisy that a chain kept the same simulation noise, "
             "so chains may disagree and the posterior may be too narrow"
@@ -50,24 +55,26 @@ def findings(
     return found
 
 
-class Advice:
-    """A warning that each chain may raise, and that the user should see once for each run."""
+class _Advice(str):
+    """A message that each chain may give, and that the user should see once for each run."""
 
-    def __init__(self, run: int, found: list[str]) -> None:
-        self.run, self.found = run, found
+    run: int
 
-    def __str__(self) -> str:
-        return (
-            f"Synthetic likelihood: {'; '.join(self.found)}. "
-            "Run sl.report(sl.diagnose(idata)) to see why, and what to do."
-        )
+
+def advice(run: int, found: list[str]) -> SamplerWarning:
+    message = _Advice(
+        f"Synthetic likelihood: {'; '.join(found)}. "
+        "Run sl.report(sl.diagnose(idata)) to see why, and what to do."
+    )
+    message.run = run
+    return SamplerWarning(WarningType.BAD_PARAMS, message, "warn")
 
 
 class _OncePerRun(logging.Filter):
     latest: int | None = None
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if not isinstance(record.msg, Advice):
+        if not isinstance(record.msg, _Advice):
             return True
         is_new, self.latest = record.msg.run != self.latest, record.msg.run
         return is_new

@@ -1,0 +1,159 @@
+"""Simulation-based calibration of any sampler (Talts et al. 2018)."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from rich.progress import track
+
+from pymc_synlik.core.options import whole_number
+from pymc_synlik.inference.fingerprint import code_hash
+from pymc_synlik.inference.ledger import Ledger
+from pymc_synlik.inference.partial import or_partial
+from pymc_synlik.inference.results import as_tree, draws_of, labelled, stamp
+from pymc_synlik.model.layout import Layout
+from pymc_synlik.model.problem import Problem
+from pymc_synlik.model.twins import Twins, with_data
+from pymc_synlik.simulation.dispatch import check_executor, gather, pickled
+
+_LEVELS, _SIGNIFICANCE = (0.5, 0.8, 0.95), 0.01
+_RANKED_DRAWS = 99
+# Short runs, one after another. Options of the user's replace them.
+_LIGHT = {
+    pm.sample: {
+        "draws": 200,
+        "chains": 2,
+        "cores": 1,
+        "quiet": True,
+        "compute_convergence_checks": False,
+    },
+    pm.sample_smc: {"draws": 500, "chains": 1, "cores": 1, "compute_convergence_checks": False},
+}
+
+
+def calibrate(
+    sampler: Callable[..., xr.DataTree] = pm.sample,
+    n_datasets: int = 100,
+    *,
+    checkpoint: str | os.PathLike | None = None,
+    model: pm.Model | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Fit data sets simulated from the prior, and see whether the truth falls where it should.
+
+    If the sampler is right, the true value's rank among the posterior's draws is uniform.
+
+    Parameters
+    ----------
+    sampler : callable
+        ``pm.sample``, `sample_abc` or the like. It is called in the context of a model with
+        simulated data, with `options`, and with `random_seed` and `progressbar` if it takes them.
+    n_datasets : int
+    checkpoint : path-like, optional
+        A file in which finished fits are kept. A rerun goes on from there.
+    executor : concurrent.futures.Executor, optional
+        Shares out the data sets.
+
+    Returns
+    -------
+    xarray.DataTree
+        ``prior_sbc`` holds each rank as (rank + U(0, 1)) / (draws + 1). ``calibration`` holds
+        ``coverage``, each parameter's ``p_value``, and ``passed``. `report` and `plot_calibration`
+        read it. After Ctrl-C it holds the fits that finished.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> with sl.examples.normal.model():
+    ...     result = sl.calibrate(
+    ...         sl.sample_abc, 10, draws=50, budget=20_000, random_seed=1, progressbar=False
+    ...     )
+    >>> result.prior_sbc["theta"].shape
+    (1, 10)
+    """
+    n_datasets = whole_number("n_datasets", n_datasets, 10)
+    check_executor(executor)
+    if not callable(sampler):
+        raise TypeError(f"sampler is {sampler!r}. Expected a function such as pm.sample.")
+    problem, options = Problem(model, random_seed), _LIGHT.get(sampler, {}) | options
+    settings = {
+        "sampler": code_hash(sampler),
+        "options": repr(sorted(options.items())),
+        "n_datasets": n_datasets,
+    }
+    ledger, twins = Ledger(problem, settings, random_seed is not None, checkpoint), Twins(problem)
+    ranks = list(ledger.restored.get("ranks", []))
+
+    def results() -> Iterator[np.ndarray]:
+        fit = partial(_rank, sampler, options, problem.model, problem.prior.layout)
+        rngs = (ledger.rng("data set", i) for i in range(len(ranks), n_datasets))
+        jobs = ((*twins.draw(rng), rng) for rng in rngs)
+        # Fits of one model share its memory of simulations, so threads could only take turns.
+        if executor is None or isinstance(executor, ThreadPoolExecutor):
+            return (fit(*job) for job in jobs)
+        return gather(executor, pickled("calibrate", fit), jobs)
+
+    def run() -> xr.DataTree:
+        with ledger.working("Calibrating", None, False):
+            for row in track(
+                results(), "Calibrating", n_datasets - len(ranks), disable=not progressbar
+            ):
+                ranks.append(row)
+                ledger.commit(lambda: {"ranks": np.array(ranks)})
+                ledger.save_if_due()
+        return _result(problem, np.array(ranks), is_partial=False)
+
+    return or_partial(
+        run, lambda: _result(problem, np.array(ranks), True) if len(ranks) > 1 else None
+    )
+
+
+def _rank(
+    sampler: Callable,
+    options: dict[str, Any],
+    model: pm.Model,
+    layout: Layout,
+    truth: np.ndarray,
+    data: dict[str, np.ndarray],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Where the truth falls in the posterior, with ties broken at random."""
+    taken = inspect.signature(sampler).parameters
+    takes_any = any(x.kind is x.VAR_KEYWORD for x in taken.values())
+    with with_data(model, data) as twin:
+        offered = {"model": twin, "random_seed": int(rng.integers(2**31)), "progressbar": False}
+        idata = sampler(**{k: x for k, x in offered.items() if takes_any or k in taken} | options)
+    if "sample_stats" in idata and idata["posterior"].sizes["draw"] < options.get("draws", 0):
+        raise KeyboardInterrupt  # pm.sample answers Ctrl-C by returning what it has.
+    draws = draws_of(idata, layout).reshape(-1, layout.size)
+    draws = draws[np.unique(np.linspace(0, len(draws) - 1, _RANKED_DRAWS).astype(int))]
+    below, ties = (draws < truth).sum(axis=0), (draws == truth).sum(axis=0)
+    return (below + (ties + 1) * rng.random(layout.size)) / (len(draws) + 1)
+
+
+def _result(problem: Problem, ranks: np.ndarray, is_partial: bool) -> xr.DataTree:
+    from scipy.stats import cramervonmises
+
+    layout, depth = problem.prior.layout, np.abs(2 * ranks - 1)
+    # The ranks show a shift, and their distances from the middle show a wrong width.
+    tests = [cramervonmises(x, "uniform", axis=0).pvalue for x in (ranks, depth)]
+    p_values = np.minimum(2 * np.minimum(*tests), 1)
+    variables = {
+        "coverage": (("parameter", "level"), (depth[..., None] <= _LEVELS).mean(axis=0)),
+        "p_value": ("parameter", p_values),
+        "passed": bool(p_values.min() * layout.size > _SIGNIFICANCE),
+    }
+    group = xr.Dataset(variables, {"parameter": layout.labels, "level": list(_LEVELS)})
+    uniform = labelled(
+        problem, layout.as_floats().unpack(ranks[None]), {"chain": [0], "draw": range(len(ranks))}
+    )
+    return as_tree({"prior_sbc": uniform, "calibration": stamp(group, partial=is_partial)})

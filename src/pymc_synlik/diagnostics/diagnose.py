@@ -1,0 +1,182 @@
+"""One call that says whether the model can match the data, and what is estimated if not."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_synlik.core.options import whole_number
+from pymc_synlik.diagnostics import abc_checks, soundness
+from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.diagnostics.misspecification import Mismatch
+from pymc_synlik.diagnostics.summary_quality import summary_quality
+from pymc_synlik.diagnostics.targets import find_targets, slice_groups, target_groups
+from pymc_synlik.inference.results import labelled, mixing, settings_of, stamp
+from pymc_synlik.model.problem import Problem
+
+MAX_STATISTICS, MAX_PARAMETERS = 500, 100
+LEAST_BUDGET = 2000
+GROUPS = (
+    "abc_checks",
+    "binding_slices",
+    "diagnosis",
+    "failures",
+    "gamma_prior",
+    "likelihood_noise",
+    "matched_fit",
+    "misspecification",
+    "modes",
+    "normality",
+    "prior_conflict",
+    "profile",
+    "pseudo_true",
+    "pseudo_true_error",
+    "simulated_summaries",
+    "summary_quality",
+)
+
+
+def diagnose(
+    idata: xr.DataTree,
+    *,
+    budget: int | None = None,
+    n_replicates: int | None = None,
+    bounds: Mapping[str, tuple] | None = None,
+    model: pm.Model | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> xr.DataTree:
+    """Simulate what `report` and the plots need, add it to `idata` as groups, and return `idata`.
+
+    It searches for the best fit by itself, so a chain that is stuck does no harm. It finds θ* under
+    each distance, tests whether the model can match the data, names the statistics that it cannot,
+    and checks the summaries' worth, their normality, `n_sims` and the failure rate.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of any sampler on the model, or of `minimum_distance`.
+    budget : int, optional
+        A cap on all simulations. By default 100,000 for up to 5 parameters and 60 statistics,
+        and in proportion beyond. After `sample_emulated`, a quarter of that run's budget.
+    n_replicates : int, optional
+        Simulated data sets that calibrate the test: 10 d and at least 1,000, if `budget` allows.
+    bounds : dict of name to (low, high), optional
+        As in `pseudo_true`.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> with sl.examples.normal.model(3 * sl.examples.normal.data()):
+    ...     fit = sl.minimum_distance(random_seed=1, progressbar=False)
+    ...     fit = sl.diagnose(fit, random_seed=1, progressbar=False)
+    >>> fit.misspecification["flagged"].to_series().to_dict()
+    {'mean': False, 'variance': True}
+    """
+    problem = abc_checks.read_for_diagnosis(idata, model, random_seed, executor)
+    p, d = problem.parameters.size, len(problem.names)
+    if d > MAX_STATISTICS or p > MAX_PARAMETERS:
+        raise ValueError(
+            f"The model has {d} statistics and {p} parameters that feed simulators. sl.diagnose "
+            f"takes at most {MAX_STATISTICS} and {MAX_PARAMETERS}. Use a shorter summary."
+        )
+    groups_held = getattr(idata, "children", ())
+    ample = int(100_000 * max(1, (2 * p + 1) / 11) * max(1, d / 60))
+    least = max(LEAST_BUDGET, 100 * d, 400 * p * ("emulator" not in groups_held))
+    if budget is None and "emulator" in groups_held:
+        budget = max(settings_of(idata["emulator"])["budget"] // 4, least)
+    budget = whole_number("budget", ample if budget is None else budget, least)
+    if n_replicates is None:
+        n_replicates = min(max(1000, 10 * d), budget // 10)
+    elif whole_number("n_replicates", n_replicates, max(100, 3 * d)) > budget // 10:
+        raise ValueError(f"n_replicates is {n_replicates}, which needs budget={10 * n_replicates}.")
+    for_abc = budget // 3 if "abc" in groups_held else 0
+    case = Case(idata, problem, bounds, problem.spendable(budget) - for_abc, int(n_replicates))
+    if "emulator" in groups_held and budget < ample:
+        case.search_on_emulator(ample)
+    with problem.working("Diagnosing", budget, progressbar):
+        groups = _groups(case, for_abc)
+    groups["diagnosis"] = _record(case, budget)
+    for name in GROUPS:
+        if name in groups:
+            idata[name] = xr.DataTree(stamp(groups[name]))
+        elif name in idata.children:
+            del idata[name]
+    return idata
+
+
+def _groups(case: Case, for_abc: int) -> dict[str, xr.Dataset]:
+    matcher = case.matcher
+    surface, groups = matcher.surface, soundness.normality_groups(case)
+    objectives = [
+        case.mahalanobis(matcher.noise),
+        *map(matcher.objective, ("scaled", "euclidean", "synthetic")),
+    ]
+    objectives += abc_checks.own_objective(case)
+    targets = find_targets(case, objectives, 0.75 * (surface.allowance - case.pool_size))
+    if "mahalanobis" not in targets:
+        raise ValueError(
+            "The simulations failed wherever the search looked. Pass bounds or more budget."
+        )
+    with surface.holding_back(0.2 * (surface.allowance - case.pool_size)):
+        mismatch = Mismatch(case, targets["mahalanobis"][1].point)
+    groups |= soundness.failure_group(case, int(min(2000, surface.allowance / 3)))
+    groups |= slice_groups(case, targets, surface.allowance)
+    if "abc" in case.idata.children:
+        groups |= abc_checks.abc_groups(case, targets, for_abc)
+    elif not {"estimate", "emulator"} & set(case.idata.children):
+        groups |= soundness.noise_group(case)
+    order = {name: i for i, name in enumerate(("euclidean", "scaled", "mahalanobis", "synthetic"))}
+    found, by_distance = target_groups(
+        case, dict(sorted(targets.items(), key=lambda x: order.get(x[0], 4)))
+    )
+    groups |= found | mismatch.groups() | _gamma_prior(case.problem)
+    groups["misspecification"] = xr.merge([by_distance, mismatch.variables()])
+    groups["summary_quality"] = summary_quality(case, mismatch.stencil, mismatch.pool)
+    return groups
+
+
+def _gamma_prior(problem: Problem) -> dict[str, xr.Dataset]:
+    extras = [rv.owner.op.split(rv.owner.inputs)[0] for rv in problem.rvs]
+    gammas = [x["gamma"] for x in extras if x.get("gamma") in problem.model.free_RVs]
+    if not gammas:
+        return {}
+    draws = pm.draw(gammas, 2000, random_seed=problem.new_seed(), mode="FAST_COMPILE")
+    values = {gamma.name: x for gamma, x in zip(gammas, draws, strict=True)}
+    return {"gamma_prior": labelled(problem, values, {"draw": range(2000)})}
+
+
+def _record(case: Case, budget: int) -> xr.Dataset:
+    """What kind of result this is, where it lies and how well it mixed."""
+    idata, problem = case.idata, case.problem
+    columns = {"centre": case.centre, "mean": case.draws.mean(axis=0), "sd": case.draws.std(axis=0)}
+    group = xr.Dataset(
+        {k: ("parameter", x) for k, x in columns.items()}, {"parameter": case.labels}
+    )
+    method, distance = "synthetic likelihood", "synthetic"
+    if "abc" in idata.children:
+        method, distance = "abc", settings_of(idata["abc"])["distance"]
+    elif "estimate" in idata.children:
+        method, distance = "minimum distance", settings_of(idata["fit"])["distance"]
+        errors = problem.parameters.pack({k: x.values for k, x in idata["standard_error"].items()})
+        group["sd"] = ("parameter", errors[case.region.searched])
+    elif "sample_stats" in idata.children and "beta" not in idata["sample_stats"]:
+        group = group.assign(mixing(idata, problem.parameters.names))
+    return stamp(
+        group.assign(n_simulations=problem.n_simulations + case.other_simulations),
+        method=method,
+        distance=distance,
+        budget=budget,
+        emulated=case.searched is not problem,
+        variables=problem.parameters.names,
+        robust=[term.name for term in problem.terms if term.robust],
+        conditioned=any(term.recipe.given is not None for term in problem.terms),
+        gaussian=all(
+            type(term.estimator).__name__ in ("Gaussian", "Unbiased") for term in problem.terms
+        ),
+        bounds=np.array([case.region.box.low, case.region.box.high]),
+    )

@@ -1,0 +1,261 @@
+"""Verdicts on how the model was fitted: the summaries, the simulations and the sampler."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from pymc_synlik.diagnostics.fit_findings import is_rejected
+from pymc_synlik.diagnostics.misspecification import LEVEL
+from pymc_synlik.diagnostics.wording import (
+    Finding,
+    Severity,
+    listed,
+    number,
+    probability,
+    quoted,
+    where,
+)
+from pymc_synlik.inference.results import LEAST_RENEWALS, settings_of
+
+
+def normality(idata: xr.DataTree) -> Iterator[Finding]:
+    settings = settings_of(idata["diagnosis"])
+    if "normality" not in idata or settings["method"] == "abc":
+        return
+    group = idata["normality"]
+    mixed, severe = where(group["kind"] == "mixture"), where(group["severe"])
+    if mixed or group["joint_kind"] == "mixture":
+        text = (
+            f"The simulations of {quoted(mixed)} are"
+            if mixed
+            else "Taken together, the simulated summaries are"
+        )
+        text += " a mixture of separate clusters"
+        text += f", with {float(group['minority'].max()):.0%} in the smaller" if mixed else ""
+        text += ". One normal law cannot describe that, so the result is unreliable."
+        if hidden := where((group["tail_probability"] < 0.02) & (abs(group["z_score"]) < 2)):
+            row = group.to_dataset().sel(statistic=hidden[0])
+            text += (
+                f" The observed '{hidden[0]}' is beyond {1 - float(row['tail_probability']) / 2:.1%} of"
+                f" the simulations, though its z-score is only {float(row['z_score']):.1f}."
+            )
+        yield Finding(
+            Severity.PROBLEM,
+            text,
+            "Condition on the cluster that the data are in: pass given= to the term, with a test "
+            "on a data set such as an outbreak's having taken off.",
+        )
+    elif (
+        odd := severe or where(group["kind"].isin(["skewed", "heavy-tailed", "few values"]))
+    ) and settings["gaussian"]:
+        kinds = listed(f"'{name}' ({group['kind'].loc[name].item()})" for name in odd)
+        yield Finding(
+            Severity.WARNING if severe else Severity.NOTE,
+            f"The simulations of {kinds} are {'far from' if severe else 'not quite'} normal.",
+            "Transform them in the summary, or pass estimator=sl.Transformed() or sl.Semiparametric().",
+        )
+    elif group["joint_kind"] == "heavy-tailed" and settings["gaussian"]:
+        yield Finding(
+            Severity.NOTE,
+            "Each statistic looks normal, but together they do not: some depend on others along a curve.",
+            "Drop statistics that are functions of others.",
+        )
+    elif not odd:
+        yield Finding(Severity.OK, "The simulated summaries look normal.")
+
+
+def mixing(idata: xr.DataTree) -> Iterator[Finding]:
+    record = idata["diagnosis"]
+    if "ess" not in record:
+        return
+    ess, r_hat, renewals = (float(record[name]) for name in ("ess", "r_hat", "noise_renewals"))
+    figures = f"ESS {number(ess)}" + (f", R-hat {r_hat:.2f}" if np.isfinite(r_hat) else "")
+    is_stuck = renewals < LEAST_RENEWALS
+    if not (is_stuck or r_hat > 1.01 or not ess >= 200):
+        yield Finding(Severity.OK, f"The chains mixed ({figures}).")
+        return
+    text = f"The chains did not mix well ({figures})."
+    if is_stuck:
+        text = (
+            f"A chain drew new simulation noise at only {renewals:.1%} of its draws, so each chain "
+            f"shows a posterior of its own ({figures})."
+        )
+    step = "Raise n_sims." if is_stuck else "Draw for longer."
+    if is_rejected(idata) and not settings_of(record)["robust"]:
+        text += " That follows from the mismatch: far in the tail, the likelihood's estimate is very noisy."
+        step = "Repair the mismatch; more simulations would hardly help."
+    is_bad = is_stuck or r_hat > 1.05 or not ess >= 50
+    yield Finding(Severity.PROBLEM if is_bad else Severity.WARNING, text, step)
+
+
+def noise(idata: xr.DataTree) -> Iterator[Finding]:
+    if "likelihood_noise" not in idata:
+        return
+    group, settings = idata["likelihood_noise"].to_dataset(), settings_of(idata["diagnosis"])
+    per_block = group["loglik_sd"] / np.sqrt(group["noise_blocks"])
+    row = group.isel(term=int(per_block.argmax("term")))  # type: ignore[arg-type]
+    name, sd, n_sims = row["term"].item(), float(row["loglik_sd"]), int(row["n_sims"])
+    text = f"With n_sims = {n_sims:,}, the log-likelihood of {name} has sd {sd:.2g} at the posterior's centre"
+    if not np.isfinite(sd):
+        yield Finding(
+            Severity.WARNING,
+            f"With n_sims = {n_sims:,}, the estimate of {name} is often unavailable or zero.",
+            "Raise n_sims, and remove constant or repeated statistics.",
+        )
+    elif per_block.max() <= 1.8:
+        yield Finding(Severity.OK, f"{text}, which is low enough.")
+    elif is_rejected(idata) and not settings["robust"]:
+        yield Finding(Severity.NOTE, f"{text}, because the data are out of reach.")
+    else:
+        enough = float(row["recommended_n_sims"])
+        step = f"Use n_sims={int(enough)}" if np.isfinite(enough) else "Raise n_sims"
+        yield Finding(
+            Severity.WARNING,
+            f"{text}, so chains stick.",
+            f"{step}, or shrink with sl.choose_n_sims.",
+        )
+
+
+def failures(idata: xr.DataTree) -> Iterator[Finding]:
+    if "failures" not in idata:
+        return
+    group = idata["failures"].to_dataset()
+    verb = (
+        "fail or miss the condition" if settings_of(idata["diagnosis"])["conditioned"] else "fail"
+    )
+    rate = float(group["rate"].sel(source="posterior"))
+    text = f"Under the posterior, {rate:.1%} of simulations {verb}; the likelihood allows for that."
+    for source in group["source"].values:
+        rates, edges = (group[name].sel(source=source).values for name in ("binned_rate", "edges"))
+        j = int(np.ptp(rates, axis=1).argmax())
+        mean, count = rates[j].mean(), int(group["n_draws"]) / rates.shape[1]
+        if np.ptp(rates[j]) > 6 * np.sqrt(mean * (1 - mean) / count):
+            k = int(rates[j].argmax())
+            text += (
+                f" Under the {source} the rate runs from {rates[j].min():.0%} up to {rates[j, k]:.0%}, for "
+                f"{group['parameter'].values[j]} between {number(edges[j, k])} and {number(edges[j, k + 1])}."
+            )
+            break
+    if rate > 0.5:
+        yield Finding(
+            Severity.WARNING,
+            text,
+            "Most simulations are lost, so raise n_sims or mend the simulator.",
+        )
+    else:
+        yield Finding(Severity.NOTE, text)
+
+
+def summary_quality(idata: xr.DataTree) -> Iterator[Finding]:
+    group = idata["summary_quality"]
+    words = {"weak": "barely moving with the parameters", "redundant": "repeating what others say"}
+    parts = [
+        f"{quoted(names)} {'is' if len(names) == 1 else 'are'} {kind}, {why}"
+        for kind, why in words.items()
+        if (names := where(group["kind"] == kind))
+    ]
+    if parts:
+        dropped = where(~group["suggested"].astype(bool))
+        step = (
+            f"For the fit alone, {quoted(dropped)} can go. A weak statistic still tests the model."
+            if dropped
+            else ""
+        )
+        yield Finding(Severity.NOTE, f"Of the statistics, {'; '.join(parts)}.", step)
+
+
+def abc(idata: xr.DataTree) -> Iterator[Finding]:
+    if "abc" not in idata:
+        return
+    for sentence in settings_of(idata["abc"])["findings"]:
+        yield Finding(Severity.WARNING, sentence)
+    if "abc_adjustment" in idata and idata["abc_adjustment"]["leaves_support"]:
+        raw = idata["abc_adjustment"]["adjusted_pseudo_true"].sel(scale="raw").to_series()
+        yield Finding(
+            Severity.WARNING,
+            f"On the raw scale, regression adjustment aims at θ̃* = {listed(map(number, raw))}, outside the prior's support.",
+            "Use adjust='robust'.",
+        )
+    if "abc_checks" not in idata:
+        return
+    checks = idata["abc_checks"]
+    curve, gap = checks["acceptance_p_value"], checks["gap_p_value"]
+    text = (
+        f"The acceptance rate {'lies below' if curve < LEVEL else 'agrees with'} that of data from the model "
+        f"(p = {probability(curve)}). Regression adjustment moves the posterior's moments by "
+        f"{number(checks['gap'])}, against a cut-off of {number(checks['gap_cutoff'])}."
+    )
+    if min(curve, gap) < LEVEL / 2:
+        yield Finding(
+            Severity.WARNING,
+            text,
+            "Both are signs of misspecification. Use adjust='robust' or none.",
+        )
+    else:
+        yield Finding(Severity.OK, text)
+    if "noise" in checks:
+        yield _tolerance(idata, float(checks["noise"]))
+
+
+def _tolerance(idata: xr.DataTree, noise: float) -> Finding:
+    tolerance = float(idata["abc"]["tolerance"])
+    epsilon = float(idata["misspecification"]["epsilon_star"].sel(distance="abc"))
+    excess = (tolerance - epsilon) / max(noise, 1e-300)
+    text = (
+        f"The tolerance {number(tolerance)} is {abs(excess):.1f} noise sds {'above' if excess > 0 else 'below'} "
+        f"ε* = {number(epsilon)}"
+    )
+    if excess > 4:
+        text += ", so the unadjusted posterior is flat over an ellipsoid whose size the tolerance sets, not the data."
+        if "abc_adjustment" in idata:
+            return Finding(Severity.NOTE, text)
+        return Finding(
+            Severity.WARNING, text, "Raise the budget, keep fewer draws, or use sl.sample_abc_smc."
+        )
+    if excess < -3:
+        text += (
+            ", so only freak simulations pass, and the posterior need not concentrate at θ* at all."
+        )
+        return Finding(Severity.PROBLEM, text, "Use a tolerance above ε*.")
+    if is_rejected(idata):
+        return Finding(
+            Severity.NOTE,
+            f"{text}. That near it, the posterior is not Gaussian, and its intervals are not confidence intervals.",
+        )
+    return Finding(Severity.OK, f"{text}.")
+
+
+def emulator(idata: xr.DataTree) -> Iterator[Finding]:
+    if "emulator" in idata:
+        found = settings_of(idata["emulator"])["findings"]
+        yield from (Finding(Severity.PROBLEM, sentence) for sentence in found)
+        if not found:
+            yield Finding(Severity.OK, "The emulator passed its check on held-out simulations.")
+
+
+def calibration(idata: xr.DataTree) -> Iterator[Finding]:
+    if "calibration" not in idata:
+        return
+    group = idata["calibration"]
+    count = idata["prior_sbc"].sizes["draw"]
+    if group["passed"]:
+        yield Finding(
+            Severity.OK, f"The posteriors are calibrated, as far as {count} data sets can show."
+        )
+        return
+    worst = group["parameter"].values[int(group["p_value"].values.argmin())]
+    coverage = float(group["coverage"].sel(parameter=worst, level=0.8))
+    shape = (
+        "too narrow or off centre"
+        if coverage < 0.75
+        else "too wide"
+        if coverage > 0.87
+        else "off centre"
+    )
+    yield Finding(
+        Severity.PROBLEM,
+        f"The posteriors are not calibrated (p = {probability(group['p_value'].min())} for {worst}, over {count} "
+        f"data sets). They are {shape}: 80% intervals covered {coverage:.0%}.",
+        "Check the summaries' normality, n_sims or the tolerance, and any shrinkage.",
+    )

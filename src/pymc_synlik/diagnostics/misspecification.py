@@ -1,0 +1,165 @@
+"""Can the model match the data, which statistics can it not, and is the prior to blame?"""
+
+from contextlib import suppress
+
+import numpy as np
+import xarray as xr
+
+from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
+from pymc_synlik.core.loglik import successes
+from pymc_synlik.core.mismatch import LinearFit, Verdict, assess, broken_identities, two_sided_tail
+from pymc_synlik.core.search.descent import Point, descend
+from pymc_synlik.core.search.surface import OutOfBudget, Stencil
+from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.inference.results import parameter_group
+
+LEVEL = 0.05
+_REFIT_SIMS = 200
+
+
+class Mismatch:
+    """Tests at the Mahalanobis fit, then drops suspects one at a time, refitting after each.
+
+    Attributes
+    ----------
+    stencil, pool
+        The slopes of b and the successful simulations at the latest fit.
+    """
+
+    def __init__(self, case: Case, start: Point) -> None:
+        self.case, self.observed = case, case.problem.observed
+        self.surface, self.pool = case.matcher.surface, case.matcher.noise
+        d = len(self.observed)
+        self.flagged, self.rival = np.zeros(d, bool), np.zeros(d, bool)
+        self.z, self.adjusted_p = np.zeros(d), np.ones(d)
+        self._settle(self._refit(start, np.arange(d)) if self._open_the_prior(start) else start)
+        self.first = verdict = self._assess()
+        self.p_value = verdict.p_value
+        if self.flagged.any():  # An identity that held in every simulation fails in the data.
+            self.p_value = self.adjusted_p[self.flagged] = 1 / (1 + len(self.pool))
+        while verdict.p_value < LEVEL and verdict.adjusted_p.min() < LEVEL:
+            worst = int(np.abs(verdict.z).argmax())
+            self.flagged[self._kept[worst]] = True
+            self.rival[self._kept[verdict.z**2 > 0.9 * verdict.z[worst] ** 2]] = True
+            rest = np.flatnonzero(~self.flagged)
+            if not len(rest):
+                break
+            self._move(self._refit(self.point, rest))
+            verdict = self._assess()
+        self.rival &= ~self.flagged
+        self.rest_p_value = verdict.p_value
+
+    def _open_the_prior(self, start: Point) -> bool:
+        """Open the sides where the fit rests on a limit that only the prior sets, if any."""
+        surface, box, region = self.surface, self.surface.box, self.case.region
+        sides = region.chosen & (np.abs(start.theta - [box.low, box.high]) <= 1e-6 * box.width)
+        for side, j in zip(*np.nonzero(sides), strict=True):
+            probe = start.theta + (2 * side - 1) * surface.steps * (np.arange(len(box.low)) == j)
+            with suppress(OutOfBudget):
+                sides[side, j] = surface.at(probe, 16).ok
+        surface.box = region.widened(sides, 20)
+        return bool(sides.any())
+
+    def _refit(self, start: Point, among: np.ndarray) -> Point:
+        case, surface = self.case, self.surface
+        objective = case.mahalanobis(self.pool, among)
+        with suppress(OutOfBudget), surface.holding_back(case.pool_size):
+            point = descend(surface, objective, surface.at(start.theta, _REFIT_SIMS), most_steps=8)
+            if point.stencil is not None:
+                return point
+        return start
+
+    def _move(self, point: Point) -> None:
+        """Simulate a new pool only if the refit went far enough to need one."""
+        is_near = (np.abs(point.theta - self.point.theta) <= self.stencil.spans / 2).all()
+        if not is_near and self.case.can_afford_pool:
+            self._settle(point)
+
+    def _settle(self, point: Point) -> None:
+        surface = self.surface
+        self.point = point
+        self.pool = successes(self.case.pool(point.theta))
+        if len(self.pool) < 20:
+            raise ValueError(
+                f"Only {len(self.pool)} of {self.case.pool_size} simulations succeeded at the best "
+                "fit, too few for a test. Raise n_replicates and budget."
+            )
+        if point.stencil is None:
+            raise ValueError("The budget ran out before the search found a fit. Raise budget.")
+        with surface.holding_back(surface.allowance / 2):
+            self.stencil: Stencil = surface.sharpened(point.stencil)
+
+    def _assess(self) -> Verdict:
+        among = np.flatnonzero(~self.flagged)
+        half = self.pool[: len(self.pool) // 2, among]
+        self._kept = kept = among[independent_columns(half)]
+        self.flagged[among] |= broken_identities(
+            self.pool[:, among], self.observed[among], np.searchsorted(among, kept)
+        )
+        box, theta, stencil = self.surface.box, self.point.theta, self.stencil
+        fit = LinearFit(
+            self.pool, clear_jacobian(stencil), box.low - theta, box.high - theta, 2 * stencil.spans
+        )
+        verdict = assess(fit, self.observed, kept) if len(kept) else None
+        if not isinstance(verdict, Verdict):
+            return Verdict(1.0, 0.0, 0, np.zeros(0), np.ones(1))
+        self.z[kept], self.adjusted_p[kept] = verdict.z, verdict.adjusted_p
+        return verdict
+
+    def variables(self) -> xr.Dataset:
+        mean, sd = self.pool.mean(axis=0), plain_sd(self.pool)
+        columns = {
+            "flagged": self.flagged,
+            "rival": self.rival,
+            "observed": self.observed,
+            "fitted": mean,
+            "z_score": (self.observed - mean) * reciprocal(sd),
+            "conditional_z": self.z,
+            "tail_probability": two_sided_tail(self.pool, self.observed),
+            "adjusted_p_value": self.adjusted_p,
+        }
+        scalars = {
+            "p_value": self.p_value,
+            "rest_p_value": self.rest_p_value,
+            "degrees_of_freedom": self.first.degrees_of_freedom,
+            "n_replicates": len(self.pool) - len(self.pool) // 2,
+        }
+        variables = {name: ("statistic", x) for name, x in columns.items()}
+        return xr.Dataset(variables | scalars, {"statistic": self.case.problem.names})
+
+    def groups(self) -> dict[str, xr.Dataset]:
+        """The fit to the statistics that can be matched, and where it lies under the prior."""
+        case, theta, stencil = self.case, self.point.theta, self.stencil
+        rest = np.flatnonzero(~self.flagged)
+        root = (
+            case.mahalanobis(self.pool, rest).distance.weigh(clear_jacobian(stencil).T)
+            * case.prior_sd[:, None]
+        )  # type: ignore[attr-defined]
+        # The floor on the information keeps the error of an unidentified parameter finite.
+        error = case.prior_sd * np.sqrt(
+            np.linalg.inv(root @ root.T + 1e-4 * np.eye(len(theta))).diagonal()
+        )
+        draws, box = case.region.draws, case.region.box
+        spread = draws + error * case.problem.rng.standard_normal(draws.shape)
+        columns = {
+            "fit": theta,
+            "tail_probability": two_sided_tail(spread, theta),
+            "outside_support": (theta < box.low) | (theta > box.high),
+        }
+        conflict = xr.Dataset(
+            {k: ("parameter", x) for k, x in columns.items()}, {"parameter": case.labels}
+        )
+        return {
+            "prior_conflict": conflict,
+            "matched_fit": parameter_group(case.problem, case.region.expand(theta)),
+        }
+
+
+def clear_jacobian(stencil: Stencil) -> np.ndarray:
+    """The Jacobian, less the directions in which it is only Monte Carlo error."""
+    if not (stencil.spans.any() and stencil.centre.sd.any()):
+        return stencil.jacobian
+    values, errors, directions = stencil.axes
+    unit = reciprocal(stencil.spans)
+    real = directions[values > 3.5 * errors + 1e-9] * unit
+    return (stencil.jacobian * stencil.spans) @ real.T @ real * unit

@@ -1,0 +1,126 @@
+"""Plots with a panel for each parameter."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+from scipy.special import betaincinv
+
+from pymc_synlik.diagnostics.plots.panels import Panels, chosen
+from pymc_synlik.diagnostics.report import require
+from pymc_synlik.diagnostics.wording import elements
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+type Names = str | Sequence[str] | None
+
+
+def _draws(idata: xr.DataTree, group: str, source: str = "a sampler") -> dict[str, np.ndarray]:
+    found = elements(require(idata, group, source).transpose("chain", "draw", ...), leading=2)
+    return {label: draws.ravel() for label, draws in found.items()}
+
+
+def plot_pseudo_true(
+    idata: xr.DataTree, parameters: Names = None, backend: str | None = None
+) -> "PlotCollection":
+    """The posterior of each parameter, with θ* marked for each distance."""
+    group = require(idata, "pseudo_true")
+    stars, distances = elements(group, leading=1), group["distance"].values.tolist()
+    labels, draws = chosen(list(stars), parameters, "parameters"), _draws(idata, "posterior")
+    panels = Panels(labels, backend, distances)
+    panels.histogram([draws[label] for label in labels])
+    # Marks of different heights stay apart where the distances agree.
+    peaks = np.array([[0.4 / (draws[label].std() or 1)] for label in labels])
+    for i, name in enumerate(distances):
+        x, top = np.array([[stars[label][i]] for label in labels]), peaks * (0.9 - 0.15 * i)
+        panels.line(x, top * [0, 1], name)
+        panels.points(x, top, name)
+    return panels.finish(legend="θ* under")
+
+
+def plot_profile(
+    idata: xr.DataTree, parameters: Names = None, backend: str | None = None
+) -> "PlotCollection":
+    """The distance to the data along each parameter, with twice its Monte Carlo error.
+
+    From `distance_profile` the other parameters are minimised over; from `diagnose` they are held
+    at the best fit.
+    """
+    group = require(idata, "profile", "sl.diagnose or sl.distance_profile")
+    labels = chosen(group["parameter"].values, parameters, "parameters")
+    group = group.sel(parameter=labels)
+    panels = Panels(labels, backend, group["distance"].values.tolist())
+    for name in group["distance"].values:
+        curve, error = (group[x].sel(distance=name).values for x in ("objective", "error"))
+        curve = np.where(np.isfinite(curve), curve, np.nan)
+        panels.band(group["value"], (curve - 2 * error).clip(0), curve + 2 * error, name)
+        panels.line(group["value"], curve, name)
+    return panels.finish(y="distance")
+
+
+def plot_sensitivity(
+    idata: xr.DataTree, parameters: Names = None, backend: str | None = None
+) -> "PlotCollection":
+    """How many noise sds each statistic moves when a parameter moves by one posterior sd."""
+    group, sd = require(idata, "summary_quality"), require(idata, "diagnosis")["sd"]
+    labels, names = (
+        chosen(group["parameter"].values, parameters, "parameters"),
+        group["statistic"].values,
+    )
+    moves = (group["sensitivity"] * sd.where(np.isfinite(sd))).sel(parameter=labels).values.T
+    kinds, is_wide = ["informative", "redundant", "weak"], len(names) > 12
+    height = 2.6 + 0.07 * max(map(len, names)) * (len(names) > 4)
+    panels = Panels(labels, backend, kinds, 1 if is_wide else 3, height, max(3.3, 0.2 * len(names)))
+    stems = np.stack([0 * moves, moves, np.nan * moves], axis=-1).reshape(len(labels), -1)
+    panels.line(np.arange(len(names)).repeat(3), stems, width=1)
+    panels.line([-0.5, len(names) - 0.5], 0, width=0.5)
+    for kind in kinds:
+        if (has := group["kind"].values == kind).any():
+            panels.points(np.flatnonzero(has), moves[:, has], kind)
+    panels.ticks(names.tolist())
+    return panels.finish(y="noise sds")
+
+
+def plot_adjustment(
+    idata: xr.DataTree, parameters: Names = None, backend: str | None = None
+) -> "PlotCollection":
+    """The posterior before and after regression adjustment, or the sandwich."""
+    before = _draws(idata, "unadjusted_posterior", "sl.sample_abc with adjust=, or sl.sandwich")
+    after = _draws(idata, "posterior")
+    labels = chosen(list(after), parameters, "parameters")
+    panels = Panels(labels, backend, ["before", "after"])
+    for name, draws in (("before", before), ("after", after)):
+        panels.histogram([draws[label] for label in labels], name)
+    return panels.finish()
+
+
+def plot_calibration(
+    idata: xr.DataTree, parameters: Names = None, backend: str | None = None
+) -> "PlotCollection":
+    """The ranks' distribution less the uniform one, in a 99% pointwise band.
+
+    A hump above or below means posteriors that are off centre. High and then low means too narrow.
+    """
+    ranks = _draws(idata, "prior_sbc", "sl.calibrate")
+    labels = chosen(list(ranks), parameters, "parameters")
+    ordered = np.sort([ranks[label] for label in labels], axis=1)
+    k = np.arange(1, ordered.shape[1] + 1)
+    share = k / (len(k) + 1)
+    low, high = (betaincinv(k, k[::-1], q) for q in (0.005, 0.995))
+    panels = Panels(labels, backend)
+    panels.band(share, share - high, share - low)
+    panels.line(share, share - ordered, color="C0")
+    return panels.finish("rank of the true value", "excess over uniform")
+
+
+def plot_acceptance(idata: xr.DataTree, backend: str | None = None) -> "PlotCollection":
+    """ABC's acceptance rate against its tolerance, beside a 95% band for data from the model."""
+    group = require(idata, "abc_checks", "sl.diagnose on an ABC result")
+    tolerance, band = group["tolerance"], group["acceptance_band"]
+    panels = Panels(["Acceptance curve"], backend, ["observed data", "data from the model"])
+    panels.band(tolerance, band.sel(band="low"), band.sel(band="high"), "data from the model")
+    panels.line(tolerance, band.sel(band="median"), "data from the model")
+    panels.line(tolerance, group["acceptance_rate"], "observed data")
+    return panels.finish("tolerance", "acceptance rate")

@@ -1,0 +1,191 @@
+"""The verdict in plain words, read from the tree alone."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_synlik.diagnostics import fit_findings, method_findings
+from pymc_synlik.diagnostics.wording import Finding, Severity, elements, number, probability
+from pymc_synlik.inference.results import settings_of
+
+_WIDTH, _MOST_ROWS = 92, 20
+_COLOURS = dict(zip(Severity, ("#c0392b", "#c77c02", "#3b7dd8", "#2e8b57"), strict=True))
+# Among findings of one severity, causes come before their effects.
+_CHECKS = (
+    method_findings.emulator,
+    method_findings.normality,
+    fit_findings.mismatch,
+    fit_findings.prior_conflict,
+    fit_findings.modes,
+    fit_findings.identification,
+    fit_findings.pseudo_true,
+    fit_findings.robust,
+    method_findings.abc,
+    method_findings.mixing,
+    method_findings.noise,
+    method_findings.failures,
+    method_findings.summary_quality,
+)
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[list[str]]  # The first is the header.
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Findings, worst first, and tables. Print it, or let a notebook show it as HTML."""
+
+    findings: list[Finding]
+    tables: list[Table]
+    footer: str
+
+    def __repr__(self) -> str:
+        blocks = []
+        for finding in self.findings:
+            lines = [_wrap(finding.text, finding.severity.name)]
+            lines += [_wrap(f"Next: {finding.next_step}", "")] if finding.next_step else []
+            blocks.append("\n".join(lines))
+        blocks = ["\n".join(blocks), *map(_as_text, self.tables), self.footer]
+        return "\n\n".join(filter(None, blocks))
+
+    def _repr_html_(self) -> str:
+        items = "".join(
+            f'<p style="border-left:4px solid {_COLOURS[f.severity]};padding-left:.6em;margin:.5em 0">'
+            f"<strong>{f.severity.name.capitalize() if f.severity < Severity.OK else 'OK'}.</strong> {escape(f.text)}"
+            + (f"<br><em>Next:</em> {escape(f.next_step)}" if f.next_step else "")
+            + "</p>"
+            for f in self.findings
+        )
+        tables = "".join(map(_as_html, self.tables))
+        # The classes keep MathJax from reading a statistic's name as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{items}{tables}<p><small>{escape(self.footer)}</small></p></div>'
+
+
+def report(idata: xr.DataTree) -> Report:
+    """A short verdict, worst finding first and each with its next step, then tables.
+
+    It reads only the tree that `diagnose` or `calibrate` returned, so it works on a reloaded file
+    without the model.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> with sl.examples.normal.model(3 * sl.examples.normal.data()):
+    ...     fit = sl.minimum_distance(random_seed=1, progressbar=False)
+    ...     fit = sl.diagnose(fit, random_seed=1, progressbar=False)
+    >>> sl.report(fit).findings[0].text[:31]
+    'The model cannot match the data'
+    """
+    if isinstance(idata, xr.DataTree) and "calibration" in idata:
+        settings_of(idata["calibration"])
+        return Report(list(method_findings.calibration(idata)), [_coverage_table(idata)], "")
+    require(idata, "diagnosis")
+    findings = sorted((x for check in _CHECKS for x in check(idata)), key=lambda x: x.severity)
+    tables = [_parameter_table(idata), _distance_table(idata), _statistic_table(idata)]
+    footer = f"The diagnosis used {int(idata['diagnosis']['n_simulations']):,} simulations."
+    if settings_of(idata["diagnosis"])["emulated"]:
+        footer += " It sought θ* on the emulator, so only near the posterior."
+    return Report(findings, tables, footer)
+
+
+def require(idata: xr.DataTree, group: str, source: str = "sl.diagnose(idata)") -> xr.Dataset:
+    """A group of the tree, or an error that says where it comes from."""
+    if not isinstance(idata, xr.DataTree) or group not in idata.children:
+        raise ValueError(f"This result has no group '{group}'. It comes from {source}.")
+    settings_of(idata[group])  # Refuses a format from the future.
+    return idata[group].to_dataset()
+
+
+def _parameter_table(idata: xr.DataTree) -> Table:
+    record, distances = idata["diagnosis"].to_dataset(), idata["pseudo_true"]["distance"].values
+    stars, errors = (
+        elements(idata[name], leading=1) for name in ("pseudo_true", "pseudo_true_error")
+    )
+    rows = [["parameter", "this result", *distances]]
+    for label, mean, sd in zip(
+        *(record[x].values for x in ("parameter", "mean", "sd")), strict=True
+    ):
+        cells = [_with_error(*pair) for pair in zip(stars[label], errors[label], strict=True)]
+        rows.append([label, _with_error(mean, sd), *cells])
+    return Table("This result ± its sd, and θ* under each distance ± Monte Carlo error", _cut(rows))
+
+
+def _distance_table(idata: xr.DataTree) -> Table:
+    test, rows = (
+        idata["misspecification"].to_dataset(),
+        [["distance", "ε*", "unique", "on boundary"]],
+    )
+    for name in test["distance"].values:
+        row = test.sel(distance=name)
+        flags = ["yes" if row[flag] else "no" for flag in ("unique", "on_boundary")]
+        rows.append(
+            [name, _with_error(float(row["epsilon_star"]), float(row["epsilon_error"])), *flags]
+        )
+    return Table("The least distance", rows)
+
+
+def _statistic_table(idata: xr.DataTree) -> Table:
+    test, kinds = idata["misspecification"].to_dataset(), idata["summary_quality"]["kind"].values
+    rows = [["statistic", "observed", "fitted", "z", "tail", "matched", "kind"]]
+    order = np.arange(len(kinds))
+    if len(kinds) > _MOST_ROWS:
+        order = np.lexsort((-np.abs(test["z_score"].values), ~test["flagged"].values))
+    for j in order:
+        row = test.isel(statistic=j)
+        numbers = [number(row["observed"]), number(row["fitted"]), f"{float(row['z_score']):z.1f}"]
+        verdicts = [
+            probability(row["tail_probability"]),
+            "NO" if row["flagged"] else "yes",
+            kinds[j],
+        ]
+        rows.append([row["statistic"].item(), *numbers, *verdicts])
+    return Table("Statistics at the fit to those that can be matched", _cut(rows))
+
+
+def _coverage_table(idata: xr.DataTree) -> Table:
+    group = idata["calibration"]
+    rows = [["parameter", *(f"{level:.0%}" for level in group["level"].values), "p"]]
+    for label, coverage, p in zip(
+        *(group[x].values for x in ("parameter", "coverage", "p_value")), strict=True
+    ):
+        rows.append([label, *(f"{x:.0%}" for x in coverage), probability(p)])
+    return Table("Coverage of central intervals", _cut(rows))
+
+
+def _with_error(value: float, error: float) -> str:
+    if not 1e-6 * abs(value) < error < np.inf:
+        return number(value)
+    return f"{number(value, error)} ± {number(error, error)}"
+
+
+def _cut(rows: list[list[str]]) -> list[list[str]]:
+    extra = len(rows) - 1 - _MOST_ROWS
+    more = [f"({extra} more)", *[""] * (len(rows[0]) - 1)]
+    return [
+        list(map(str, row)) for row in (rows if extra <= 0 else [*rows[: _MOST_ROWS + 1], more])
+    ]
+
+
+def _wrap(text: str, label: str) -> str:
+    indents = {"initial_indent": f"{label:<9}", "subsequent_indent": " " * 9}
+    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+
+def _as_text(table: Table) -> str:
+    widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table.rows]
+    return "\n".join([table.title, *(f"  {line}" for line in lines)])
+
+
+def _as_html(table: Table) -> str:
+    rows = "".join(
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for row, tag in zip(table.rows, ["th"] + ["td"] * len(table.rows), strict=False)
+    )
+    return f'<p><strong>{escape(table.title)}</strong></p><table class="dataframe">{rows}</table>'

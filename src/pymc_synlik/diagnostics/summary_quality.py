@@ -1,0 +1,56 @@
+"""Which statistics inform which parameters."""
+
+from collections.abc import Callable
+
+import numpy as np
+import xarray as xr
+
+from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
+from pymc_synlik.core.information import Information
+from pymc_synlik.core.search.surface import N_HALVES, Local, Stencil
+from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.diagnostics.misspecification import clear_jacobian
+
+
+def summary_quality(case: Case, stencil: Stencil, pool: np.ndarray) -> xr.Dataset:
+    """From the slopes and the successful simulations at one fit."""
+    weights, names = reciprocal(plain_sd(pool)), case.problem.names
+    z = (pool - pool.mean(axis=0)) * weights
+    correlation = z.T @ z / (len(z) - 1)
+    units = np.outer(weights, case.prior_sd)
+    moves = _is_real(stencil, lambda x: x.mean).any(axis=1, keepdims=True)
+    spread = np.sqrt(2) * stencil.slope(lambda x: x.sd) * _is_real(stencil, lambda x: x.sd)
+    usable = independent_columns(pool)
+    information = Information(
+        clear_jacobian(stencil) * moves * units, spread * units, correlation, usable
+    )
+    added = np.zeros(len(names))
+    added[usable] = information.added(usable)
+    n_sims = min(term.n_sims for term in case.problem.terms) * len(case.problem.terms)
+    variables = {
+        "kind": ("statistic", information.kinds()),
+        "sensitivity": (("statistic", "parameter"), np.abs(stencil.jacobian) * weights[:, None]),
+        "correlation": (("statistic", "statistic_bis"), correlation),
+        "own_information": ("statistic", information.own),
+        "added_information": ("statistic", added),
+        "suggested": ("statistic", information.worth_keeping(n_sims)),
+    }
+    group = xr.Dataset(
+        variables, {"statistic": names, "statistic_bis": names, "parameter": case.labels}
+    )
+    # Correlations that move with θ inform it too, so the posterior has the last word.
+    directions = information.uninformed()
+    if len(case.draws) > 1:
+        directions = directions[
+            (case.draws * reciprocal(case.prior_sd) @ directions.T).std(axis=0) > 0.5
+        ]
+    if len(directions):
+        group["uninformed"] = (("direction", "parameter"), directions)
+    return group
+
+
+def _is_real(stencil: Stencil, quantity: Callable[[Local], np.ndarray]) -> np.ndarray:
+    """Which slopes of `quantity` exceed their Monte Carlo error."""
+    slope = stencil.slope(quantity)
+    shifts = np.array([stencil.half(r).slope(quantity) - slope for r in range(N_HALVES)])
+    return np.abs(slope) > 3.5 * np.sqrt((shifts**2).mean(axis=0))

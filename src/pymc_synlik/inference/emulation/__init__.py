@@ -1,0 +1,1 @@
+"""The synthetic-likelihood posterior from few simulations."""

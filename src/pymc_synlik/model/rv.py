@@ -1,0 +1,135 @@
+"""The random variable behind every kind of term, and how it joins a model."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.printing import str_for_dist
+from pymc.pytensorf import extract_obs_data
+from pytensor.graph import Apply, Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_synlik.core.options import one_of
+from pymc_synlik.model.ops import SimulatedData, wide
+from pymc_synlik.model.term import Term
+from pymc_synlik.simulation.data import as_numbers, widen
+
+
+class SimulatorRV(SymbolicRandomVariable):
+    """A simulated data set, with the inputs ``rng, data, *extras, *params``.
+
+    The observed data are an input because they give the shape and the gaps. The extras are what
+    the log density needs besides; predictive draws ignore them.
+    """
+
+    default_output = 1
+    term: Term
+    extra_names: tuple[str, ...]
+
+    @classmethod
+    def observe(
+        cls,
+        term: Term,
+        data: TensorVariable,
+        extras: dict[str, TensorVariable],
+        params: list[TensorVariable],
+        dims: str | Sequence[str] | None,
+    ) -> TensorVariable:
+        """Add the variable to the model. A tensor for `data` keeps PyMC from imputing gaps."""
+        inputs = [pt.random.shared_rng(seed=None), data, *extras.values(), *params]
+        rng, like, *rest = inner = [x.type() for x in inputs]
+        next_rng, noise = pt.random.normal(rng=rng, dtype="float64", return_next_rng=True)
+        draw = SimulatedData(term)(like, noise, *rest[len(extras) :])
+        op = cls(inputs=inner, outputs=[next_rng, draw], ndim_supp=data.ndim)
+        op.term, op.extra_names = term, tuple(extras)
+        names = (dims,) if isinstance(dims, str) else dims and tuple(dims)
+        rv = pm.modelcontext(None).register_rv(op(*inputs), term.name, observed=data, dims=names)
+        rv.str_repr = MethodType(str_for_dist, rv)
+        rv._repr_latex_ = MethodType(partial(str_for_dist, formatting="latex"), rv)
+        return rv
+
+    def split(self, inputs: Sequence[Variable]) -> tuple[dict[str, Variable], list[Variable]]:
+        """The extras by name, and the simulator's parameters."""
+        stop = 2 + len(self.extra_names)
+        return dict(zip(self.extra_names, inputs[2:stop], strict=True)), list(inputs[stop:])
+
+    def update(self, node: Apply) -> dict[Variable, Variable]:
+        return {node.inputs[0]: node.outputs[0]}
+
+    def dist_params(self, node: Apply) -> Sequence[Variable]:
+        return self.split(node.inputs)[1]
+
+
+@_support_point.register(SimulatorRV)
+def _start(op: SimulatorRV, rv: Variable, rng: Variable, data: Variable, *_: Any) -> Variable:
+    return data
+
+
+def simulator_rvs(model: pm.Model) -> list[Variable]:
+    """The model's observed variables that have a simulator."""
+    return [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SimulatorRV)]
+
+
+def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarray]:
+    """The observed data as a tensor, and its present values."""
+    if isinstance(observed, Variable):
+        data, values = wide(observed), widen(np.array(extract_obs_data(observed)))
+    else:
+        values = as_numbers(observed, f"{name}: observed")
+        data = pt.constant(values.copy(), dtype=values.dtype)
+    if np.isnan(values).all():
+        raise ValueError(f"{name}: observed holds no numbers. Expected the observed data set.")
+    return data, values
+
+
+def as_parameter(name: str, value: Any) -> TensorVariable:
+    """A model variable, a constant, or nested lists of them, as one tensor."""
+    if isinstance(value, Variable):
+        return wide(value)
+    if isinstance(value, list | tuple) and _holds_variable(value):
+        return pt.stack([as_parameter(name, item) for item in value])
+    return wide(as_numbers(value, f"{name}: a parameter"))
+
+
+def _holds_variable(items: Sequence) -> bool:
+    return any(
+        isinstance(item, Variable) or (isinstance(item, list | tuple) and _holds_variable(item))
+        for item in items
+    )
+
+
+def parameter_labels(params: Sequence) -> tuple[str, ...]:
+    names = [p.name if isinstance(p, Variable) else None for p in params]
+    return tuple(
+        name if name and names.count(name) == 1 else f"param{i + 1}" for i, name in enumerate(names)
+    )
+
+
+def check_robust(robust: str | None, prior: Any) -> None:
+    one_of("robust", robust, (None, "mean", "variance"))
+    if prior is not None and not (robust and isinstance(prior, Variable) and not prior.name):
+        raise ValueError(
+            f"gamma_prior is {prior!r} with robust={robust!r}. Expected robust='mean' or "
+            "'variance', and an unregistered distribution such as pm.Laplace.dist(0, 1)."
+        )
+
+
+def declare_gamma(name: str, robust: str, prior: Any, statistics: list[str]) -> TensorVariable:
+    """The adjustment γ of a robust term, one element for each statistic."""
+    model = pm.modelcontext(None)
+    if prior is None:
+        prior = pm.Laplace.dist(0, 0.5) if robust == "mean" else pm.Exponential.dist(scale=0.5)
+    is_taken = "statistic" in model.coords and model.coords["statistic"] != tuple(statistics)
+    dim = f"{name}_statistic" if is_taken else "statistic"
+    model.add_coord(dim, statistics)
+    gamma = model.register_rv(
+        change_dist_size(prior, len(statistics)), f"{name}_gamma", dims=(dim,)
+    )
+    gamma.tag.serves_term = True
+    return gamma

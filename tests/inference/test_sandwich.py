@@ -1,0 +1,62 @@
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+import pymc_synlik as sl
+from pymc_synlik.core.bootstrap import block_length
+
+QUIET = {"random_seed": 1, "progressbar": False}
+
+
+def test_a_stuck_chain_is_replaced_and_widened(sample, with_moments, tmp_path):
+    with sl.examples.normal.model(with_moments(1, 3)):
+        idata = sample(500)
+        adjusted = sl.sandwich(idata, **QUIET)
+    assert '"used_draws": false' in adjusted.sandwich.attrs["settings"]
+    assert float(adjusted.posterior["theta"].mean()) == pytest.approx(1, abs=0.07)
+    assert float(adjusted.posterior["theta"].std()) == pytest.approx(np.sqrt(0.03), rel=0.12)
+    xr.testing.assert_equal(adjusted.unadjusted_posterior["theta"], idata.posterior["theta"])
+    adjusted.to_netcdf(tmp_path / "adjusted.nc")
+
+
+def test_simulated_scores_undo_a_diagonal_working_covariance(sample):
+    # Four copies of one measurement, taken as independent, would halve the sd.
+    @sl.batched
+    def simulate(rng, theta, size):
+        return theta[:, None] + rng.standard_normal((size[0], 1)) + 0.01 * rng.standard_normal(size)
+
+    with pm.Model():
+        theta = pm.Uniform("theta", -100, 100)
+        sl.SyntheticLikelihood("y", simulate, theta, observed=np.ones(4), estimator=sl.Gaussian(1))
+        idata = sample()
+        adjusted = sl.sandwich(idata, "simulated", **QUIET)
+        with pytest.raises(ValueError, match="at least 10 rows"):
+            sl.sandwich(idata, **QUIET)
+    assert float(idata.posterior["theta"].std()) == pytest.approx(0.5, rel=0.1)
+    assert float(adjusted.posterior["theta"].std()) == pytest.approx(1, rel=0.1)
+
+
+def test_blocks_are_chosen_for_a_series(sample):
+    noise = np.random.default_rng(0).standard_normal(4001)
+    series = noise[1:] + noise[:-1]  # Its mean has variance 4/n, where its values suggest 2/n.
+    assert block_length(noise) == 1
+    example = sl.examples.normal
+    with pm.Model():
+        theta = pm.Normal("theta")
+        sl.IdealSyntheticLikelihood(
+            "y",
+            theta,
+            1 / 4000,
+            observed=series,
+            summary=np.mean,
+            simulator=example.simulator,
+            params=[theta],
+        )
+        adjusted = sl.sandwich(sample(nuts_sampler="pymc"), **QUIET)
+    assert float(adjusted.posterior["theta"].std()) == pytest.approx(np.sqrt(4 / 4000), rel=0.2)
+
+
+def test_refuses_what_it_cannot_adjust(sample):
+    with sl.examples.normal.model(robust="mean"), pytest.raises(ValueError, match="robust term y"):
+        sl.sandwich(sample(10, tune=10))
