@@ -110,6 +110,8 @@ class Engine:
 
     def _count(self, piece: np.ndarray) -> None:
         self.n_simulations += len(piece)
+        if self.pipeline.raw and self.pipeline.gaps is not None:
+            piece = piece[:, ~self.pipeline.gaps.ravel()]
         if not (finite := np.isfinite(piece)).all():
             self.n_failed += len(piece) - int(finite.all(axis=1).sum())
         if self.progress is not None:
