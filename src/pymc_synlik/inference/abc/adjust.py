@@ -1,0 +1,228 @@
+"""Regression adjustment on a model: its scales, its target, and where it centres."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+
+from pymc_synlik.core import regression
+from pymc_synlik.core.mixture import kish_ess
+from pymc_synlik.core.search.objectives import MeanDistance
+from pymc_synlik.core.search.surface import OutOfBudget
+from pymc_synlik.inference.abc.metric import Metric, first_fit
+from pymc_synlik.inference.checkpoint import Arrays
+from pymc_synlik.inference.matching.matcher import Matcher
+from pymc_synlik.model.problem import Problem
+from pymc_synlik.model.region import Region
+from pymc_synlik.simulation.errors import DeclarationError
+
+SCALES = ("unconstrained", "raw")
+# A search for θ* needs this many simulations for each parameter, and as many again.
+_LEAST_SEARCH = 250
+
+
+def search_cost(kind: str | None, budget: int) -> int:
+    """The simulations set aside for θ* and b(θ*). Only the robust draws depend on them."""
+    if kind is None:
+        return 0
+    share, least = (5, 500) if kind == "robust" else (10, 48)
+    return int(np.clip(budget // share, least, 200_000 // share))
+
+
+def check_adjustable(problem: Problem, metric: Metric, draws: int | None) -> None:
+    if metric.is_raw:
+        raise ValueError(
+            f"adjust regresses on the summaries, which the distance {metric.name!r} does not "
+            "use. Drop adjust, or use a distance between summaries."
+        )
+    if problem.prior.layout.discrete.all():
+        raise ValueError("adjust moves continuous variables, and the model has none. Drop adjust.")
+    if draws is not None and draws < (least := 2 * len(problem.observed) + 4):
+        raise ValueError(
+            f"adjust regresses on {len(problem.observed)} statistics, which takes at least "
+            f"{least} accepted draws, and there are {draws}. Keep more, or use fewer statistics."
+        )
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A regression on one scale, of the continuous coordinates of the accepted points.
+
+    Discrete variables stay as they are, and enter as regressors so that the rest suit them.
+    """
+
+    problem: Problem
+    rows: Arrays
+    kind: str
+    scale: str
+
+    def forward(self, points: np.ndarray) -> np.ndarray:
+        return points.copy() if self.scale == "raw" else self.problem.prior.unconstrain(points)
+
+    def backward(self, values: np.ndarray) -> np.ndarray:
+        return values if self.scale == "raw" else self.problem.prior.constrain(values)[0]
+
+    @cached_property
+    def discrete(self) -> np.ndarray:
+        prior = self.problem.prior
+        return (prior.layout if self.scale == "raw" else prior.free_layout).discrete
+
+    @cached_property
+    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Regressors, responses and weights. A point on the very edge has no finite response."""
+        values, rows = self.forward(self.rows["point"]), self.rows
+        weights = regression.kernel_weights(rows["distance"]) * softmax(rows["log_weight"])
+        weights = weights * np.isfinite(values).all(axis=1)
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        x = np.hstack([rows["summary"], values[:, self.discrete]])
+        return x, values[:, ~self.discrete], weights
+
+    @cached_property
+    def mean(self) -> regression.Regression:
+        return (regression.nonlinear if self.kind == "nonlinear" else regression.linear)(
+            *self.sample
+        )
+
+    def move(
+        self, points: np.ndarray, summaries: np.ndarray, target: np.ndarray, variance: bool = False
+    ) -> np.ndarray:
+        """`points`, had they given `target` in place of their `summaries`."""
+        values, weights = self.forward(points), self.sample[2] if variance else None
+        given, y = values[:, self.discrete], values[:, ~self.discrete]
+        x, targets = (np.hstack([s, given]) for s in np.broadcast_arrays(summaries, target))
+        inside = np.isfinite(y)
+        moved = regression.adjusted(self.mean, x, np.where(inside, y, 0), targets, weights)
+        values[:, ~self.discrete] = np.where(inside, moved, y)
+        return np.where(inside.all(axis=1, keepdims=True), self.backward(values), points)
+
+
+class Adjustment:
+    """Accepted rows, adjusted. Making one spends up to `cost` simulations on θ* and b(θ*).
+
+    Attributes
+    ----------
+    points, weights : ndarray
+    findings : list of str
+    group : xarray.Dataset
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        metric: Metric,
+        rows: Arrays,
+        kind: str,
+        scale: str,
+        variance: bool,
+        cost: int,
+    ) -> None:
+        check_adjustable(problem, metric, len(rows["point"]))
+        self.problem, self.findings = problem, list[str]()
+        self._fits = {name: Fit(problem, rows, kind, name) for name in SCALES}
+        self._fit = fit = self._fits[scale]
+        theta, binding = self._search(metric, rows, cost)
+        target = binding if kind == "robust" else problem.observed
+        self.points = fit.move(rows["point"], rows["summary"], target, variance)
+        self.weights = self._weigh(softmax(rows["log_weight"]))
+        self._judge(target)
+        self.group = self._describe(theta, binding, target)
+
+    def _search(self, metric: Metric, rows: Arrays, cost: int) -> tuple[np.ndarray, np.ndarray]:
+        """θ* and b(θ*) under the run's distance."""
+        problem, thetas = self.problem, rows["point"][:, self.problem.positions]
+        assert metric.distance is not None
+        if cost >= _LEAST_SEARCH * (thetas.shape[1] + 1):
+            hints, reserve = thetas[np.argsort(rows["distance"], kind="stable")[:8]], 48
+            try:
+                region = Region(problem, cover=thetas)
+                matcher = Matcher(problem, region, None, None, cost - reserve, hints, False)
+                cost = reserve
+                best = matcher.search.minimise(MeanDistance(metric.distance), 10_000)
+                if self._fit.kind == "robust" and not best.unique:
+                    self.findings.append(
+                        "θ* is not unique: the mean summary comes as near the data at other "
+                        "points. The robust adjustment may then mislead: use unadjusted_posterior."
+                    )
+                return region.expand(best.theta), best.point.local.mean
+            except DeclarationError:
+                raise
+            except (OutOfBudget, ValueError):
+                pass  # A set that a search cannot cover, or too few simulations for it.
+        if self._fit.kind == "robust":
+            self.findings.append(
+                "The search for θ* could not run within its fifth of the budget, so the robust "
+                "adjustment centres on the best accepted draw, which may be off. Raise budget."
+            )
+        theta, noise = first_fit(problem, thetas, rows["summary"], cost, metric.distance)
+        return theta, noise.mean(axis=0) if len(noise) else problem.observed
+
+    def _is_allowed(self, points: np.ndarray) -> np.ndarray:
+        prior = self.problem.prior
+        return prior.log_density(points) + prior.log_weight(points) > -np.inf
+
+    def _weigh(self, weights: np.ndarray) -> np.ndarray:
+        """Drop draws that a transform could not keep in the support, if any others are left."""
+        allowed = self._is_allowed(self.points)
+        if allowed.all():
+            return weights
+        share = weights[~allowed].sum()
+        drops = self._fit.scale == "unconstrained" and share < 1 - 1e-9
+        if share > 0.05 or not drops:
+            self.findings.append(
+                f"The adjustment moved {share:.1%} of the draws out of the prior's support"
+                + (", and they were dropped." if drops else ". They are in the posterior.")
+            )
+        return weights * allowed / weights[allowed].sum() if drops else weights
+
+    def _judge(self, target: np.ndarray) -> None:
+        fit, d = self._fit, len(target)
+        x, _, weights = fit.sample
+        if fit.kind != "robust" and regression.extrapolation(x[:, :d], weights, target) > 1:
+            self.findings.append(
+                "The adjustment extrapolates: the observed summary lies outside the accepted "
+                "ones, so the draws may centre far from θ*. Use adjust='robust', and sl.diagnose."
+            )
+        if (ess := kish_ess(weights)) < 5 * x.shape[1]:
+            self.findings.append(
+                f"The adjustment fits {x.shape[1]} slopes to {ess:.0f} effective draws, so the "
+                "posterior is too narrow. Keep more draws, or use fewer statistics."
+            )
+        free = ~self.problem.prior.layout.discrete
+        before, after = (np.std(z[:, free], axis=0) for z in (fit.rows["point"], self.points))
+        if (collapsed := after < 1e-3 * before).any():
+            labels = ", ".join(np.array(self.problem.prior.layout.labels)[free][collapsed][:8])
+            self.findings.append(
+                f"The adjustment collapses {labels} to nearly a point. Unless the data fix it "
+                "that well, the draws were pushed against a bound: compare unadjusted_posterior."
+            )
+
+    def _describe(self, theta: np.ndarray, binding: np.ndarray, target: np.ndarray) -> xr.Dataset:
+        """β̂, θ*, and θ̃* = θ* + m̂(target) − m̂(b(θ*)) on both scales."""
+        problem, prior, fit = self.problem, self.problem.prior, self._fit
+        # Variables that feed no simulator are taken from the nearest accepted point.
+        point = fit.rows["point"][[np.argmin(fit.rows["distance"])]]
+        point[:, problem.positions] = theta
+        moved = np.vstack([self._fits[s].move(point, binding[None], target) for s in SCALES])
+        raw = point.copy()
+        raw[:, problem.positions] = moved[1, problem.positions]
+        labels = (prior.layout if fit.scale == "raw" else prior.free_layout).labels
+        return xr.Dataset(
+            {
+                "beta": (("statistic", "response"), fit.mean.beta[: len(target)]),
+                "target": ("statistic", target),
+                "binding": ("statistic", binding),
+                "pseudo_true": ("parameter", theta),
+                "adjusted_pseudo_true": (("scale", "parameter"), moved[:, problem.positions]),
+                "leaves_support": not self._is_allowed(raw)[0],
+                "weight": ("particle", self.weights),
+            },
+            {
+                "statistic": problem.names,
+                "response": np.array(labels)[~fit.discrete].tolist(),
+                "parameter": problem.parameters.labels,
+                "scale": list(SCALES),
+                "particle": range(len(self.weights)),
+            },
+        )
