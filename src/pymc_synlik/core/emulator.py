@@ -85,7 +85,7 @@ class Emulator:
         labels, smooth = np.where(degrees <= 1, _FREE, degrees), features[:, self._smooth]
         # Coefficients move with θ only where the simulations can pay for so many.
         self._moving = self._linear if d * self._linear.sum() <= min(n / 10, 400) else degrees == 0
-        self._coefficients: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._coefficients: list[tuple[np.ndarray, np.ndarray, float]] = []
         design = np.empty((n, len(degrees) + d * self._moving.sum()), order="F")
         design[:, : len(degrees)] = features
         for j in range(d):

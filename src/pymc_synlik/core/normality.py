@@ -55,7 +55,7 @@ def joint_kind(simulated: np.ndarray, normal: Normal) -> str:
 
 
 def _minority(ordered: np.ndarray) -> np.ndarray:
-    """Split each sorted, centred column where two means fit best, and see if the parts lie apart."""
+    """Split each sorted, centred column where two means fit best. Do the parts lie apart?"""
     n, columns = len(ordered), np.arange(ordered.shape[1])
     counts = np.arange(1, n)[:, None]
     sums, squares = np.cumsum(ordered, axis=0)[:-1], np.cumsum(ordered**2, axis=0)

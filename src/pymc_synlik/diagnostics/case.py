@@ -9,10 +9,9 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.distance import cdist
 
-from pymc_synlik.core.distances import Quadratic, independent_columns, reciprocal, robust_sd
 from pymc_synlik.core.covariance import Normal, fit_normal
+from pymc_synlik.core.distances import Quadratic, independent_columns, reciprocal, robust_sd
 from pymc_synlik.core.loglik import successes
-from pymc_synlik.core.search.objectives import MeanDistance
 from pymc_synlik.inference.emulation.surrogate import Surrogate
 from pymc_synlik.inference.matching.matcher import Matcher
 from pymc_synlik.inference.results import draws_of
@@ -60,7 +59,7 @@ class Case:
         self.searched, self._real_allowance = problem, np.inf
 
     def search_on_emulator(self, allowance: int) -> None:
-        """Search the result's emulator, where it was fitted, and spend simulations only on pools."""
+        """Search the result's emulator, where it was fitted, and simulate only the pools."""
         thetas, summaries = (self.idata["emulator"][x].values for x in ("points", "summaries"))
         self.searched = copy(self.problem)
         surrogate = Surrogate(self.problem, thetas, summaries, rough=False)
@@ -124,7 +123,7 @@ class Case:
         draws = self.region.draws
         return robust_sd(draws) if len(draws) else self.region.box.width / 4
 
-    def mahalanobis(self, noise: np.ndarray, among: np.ndarray | None = None) -> MeanDistance:
+    def noise_distance(self, noise: np.ndarray, among: np.ndarray | None = None) -> Quadratic:
         """The distance under the covariance of `noise`, on the statistics that have one."""
         rows, observed = successes(noise), self.problem.observed
         among = np.arange(len(observed)) if among is None else among
@@ -132,4 +131,4 @@ class Case:
         root = np.zeros((max(len(kept), 1), len(observed)))
         if len(kept) and isinstance(normal := fit_normal(rows[:, kept].copy()), Normal):
             root[:, kept] = normal.whitener
-        return MeanDistance(Quadratic("mahalanobis", observed, root))
+        return Quadratic("mahalanobis", observed, root)

@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_synlik.core.options import whole_number
+from pymc_synlik.core.search.objectives import MeanDistance
 from pymc_synlik.diagnostics import abc_checks, soundness
 from pymc_synlik.diagnostics.case import Case
 from pymc_synlik.diagnostics.misspecification import Mismatch
@@ -113,7 +114,7 @@ def _groups(case: Case, for_abc: int) -> dict[str, xr.Dataset]:
     matcher = case.matcher
     surface, groups = matcher.surface, soundness.normality_groups(case)
     objectives = [
-        case.mahalanobis(matcher.noise),
+        MeanDistance(case.noise_distance(matcher.noise)),
         *map(matcher.objective, ("scaled", "euclidean", "synthetic")),
     ]
     objectives += abc_checks.own_objective(case)

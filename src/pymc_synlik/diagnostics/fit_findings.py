@@ -52,8 +52,9 @@ def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
     for name in flagged[:4]:
         row = test.to_dataset().sel(statistic=name)
         text += (
-            f"'{name}' is {number(row['observed'])} where the model gives {number(row['fitted'])}"
-            f" (z = {float(row['z_score']):.1f}, tail probability {probability(row['tail_probability'])})"
+            f"'{name}' is {number(row['observed'])} where the model gives {number(row['fitted'])} "
+            f"(z = {float(row['z_score']):.1f}, tail probability "
+            f"{probability(row['tail_probability'])})"
             + (
                 ", which does not go with the other statistics. "
                 if abs(row["z_score"]) < 2
@@ -141,7 +142,8 @@ def modes(idata: xr.DataTree) -> Iterator[Finding]:
         ]
         yield Finding(
             Severity.WARNING,
-            f"The synthetic-likelihood posterior has {('two', 'three', 'four')[count - 2]} modes, near {listed(places)}.",
+            f"The synthetic-likelihood posterior has {('two', 'three', 'four')[count - 2]} modes, "
+            f"near {listed(places)}.",
             "Its mean says little. Check that the chains visit each mode, and report them apart.",
         )
 
@@ -158,14 +160,16 @@ def identification(idata: xr.DataTree) -> Iterator[Finding]:
             )
         yield Finding(
             Severity.WARNING,
-            f"No statistic informs {listed(dict.fromkeys(phrases))}, so there the posterior is the prior.",
+            f"No statistic informs {listed(dict.fromkeys(phrases))}, so there the posterior is "
+            "the prior.",
             "Add a statistic that moves with it, or fix it.",
         )
     elif verdict == Identification.ONLY_BY_THE_LAW:
         yield Finding(
             Severity.NOTE,
             "Different parameters give the same mean summary and differ only in its spread. The "
-            "synthetic likelihood learns from that, but minimum distance cannot, and θ* is not unique.",
+            "synthetic likelihood learns from that, but minimum distance cannot, and θ* is not "
+            "unique.",
         )
     elif verdict == Identification.NOT_IDENTIFIED and "modes" not in idata:
         yield Finding(
@@ -209,7 +213,8 @@ def robust(idata: xr.DataTree) -> Iterator[Finding]:
             sizes = listed(f"'{k}' (|γ| ≈ {float(size.loc[k]):.1f})" for k in needed)
             yield Finding(
                 Severity.NOTE,
-                f"The robust adjustment was needed for {sizes}, where the prior expects about {float(abs(prior).median()):.1f}.",
+                f"The robust adjustment was needed for {sizes}, where the prior expects about "
+                f"{float(abs(prior).median()):.1f}.",
             )
         else:
             yield Finding(Severity.OK, f"No statistic needed the robust adjustment {name}.")

@@ -37,8 +37,9 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
         if hidden := where((group["tail_probability"] < 0.02) & (abs(group["z_score"]) < 2)):
             row = group.to_dataset().sel(statistic=hidden[0])
             text += (
-                f" The observed '{hidden[0]}' is beyond {1 - float(row['tail_probability']) / 2:.1%} of"
-                f" the simulations, though its z-score is only {float(row['z_score']):.1f}."
+                f" The observed '{hidden[0]}' is beyond "
+                f"{1 - float(row['tail_probability']) / 2:.1%} of the simulations, though its "
+                f"z-score is only {float(row['z_score']):.1f}."
             )
         yield Finding(
             Severity.PROBLEM,
@@ -53,12 +54,14 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.WARNING if severe else Severity.NOTE,
             f"The simulations of {kinds} are {'far from' if severe else 'not quite'} normal.",
-            "Transform them in the summary, or pass estimator=sl.Transformed() or sl.Semiparametric().",
+            "Transform them in the summary, or pass estimator=sl.Transformed() or "
+            "sl.Semiparametric().",
         )
     elif group["joint_kind"] == "heavy-tailed" and settings["gaussian"]:
         yield Finding(
             Severity.NOTE,
-            "Each statistic looks normal, but together they do not: some depend on others along a curve.",
+            "Each statistic looks normal, but together they do not: some depend on others along "
+            "a curve.",
             "Drop statistics that are functions of others.",
         )
     elif not odd:
@@ -83,7 +86,7 @@ def mixing(idata: xr.DataTree) -> Iterator[Finding]:
         )
     step = "Raise n_sims." if is_stuck else "Draw for longer."
     if is_rejected(idata) and not settings_of(record)["robust"]:
-        text += " That follows from the mismatch: far in the tail, the likelihood's estimate is very noisy."
+        text += " That follows from the mismatch: far in the tail, the estimate is very noisy."
         step = "Repair the mismatch; more simulations would hardly help."
     is_bad = is_stuck or r_hat > 1.05 or not ess >= 50
     yield Finding(Severity.PROBLEM if is_bad else Severity.WARNING, text, step)
@@ -94,9 +97,12 @@ def noise(idata: xr.DataTree) -> Iterator[Finding]:
         return
     group, settings = idata["likelihood_noise"].to_dataset(), settings_of(idata["diagnosis"])
     per_block = group["loglik_sd"] / np.sqrt(group["noise_blocks"])
-    row = group.isel(term=int(per_block.argmax("term")))  # type: ignore[arg-type]
+    row = group.isel(term=int(per_block.argmax("term")))
     name, sd, n_sims = row["term"].item(), float(row["loglik_sd"]), int(row["n_sims"])
-    text = f"With n_sims = {n_sims:,}, the log-likelihood of {name} has sd {sd:.2g} at the posterior's centre"
+    text = (
+        f"With n_sims = {n_sims:,}, the log-likelihood of {name} has sd {sd:.2g} at the "
+        "posterior's centre"
+    )
     if not np.isfinite(sd):
         yield Finding(
             Severity.WARNING,
@@ -133,8 +139,9 @@ def failures(idata: xr.DataTree) -> Iterator[Finding]:
         if np.ptp(rates[j]) > 6 * np.sqrt(mean * (1 - mean) / count):
             k = int(rates[j].argmax())
             text += (
-                f" Under the {source} the rate runs from {rates[j].min():.0%} up to {rates[j, k]:.0%}, for "
-                f"{group['parameter'].values[j]} between {number(edges[j, k])} and {number(edges[j, k + 1])}."
+                f" Under the {source} the rate runs from {rates[j].min():.0%} up to "
+                f"{rates[j, k]:.0%}, for {group['parameter'].values[j]} between "
+                f"{number(edges[j, k])} and {number(edges[j, k + 1])}."
             )
             break
     if rate > 0.5:
@@ -174,7 +181,8 @@ def abc(idata: xr.DataTree) -> Iterator[Finding]:
         raw = idata["abc_adjustment"]["adjusted_pseudo_true"].sel(scale="raw").to_series()
         yield Finding(
             Severity.WARNING,
-            f"On the raw scale, regression adjustment aims at θ̃* = {listed(map(number, raw))}, outside the prior's support.",
+            f"On the raw scale, regression adjustment aims at θ̃* = {listed(map(number, raw))}, "
+            "outside the prior's support.",
             "Use adjust='robust'.",
         )
     if "abc_checks" not in idata:
@@ -182,9 +190,9 @@ def abc(idata: xr.DataTree) -> Iterator[Finding]:
     checks = idata["abc_checks"]
     curve, gap = checks["acceptance_p_value"], checks["gap_p_value"]
     text = (
-        f"The acceptance rate {'lies below' if curve < LEVEL else 'agrees with'} that of data from the model "
-        f"(p = {probability(curve)}). Regression adjustment moves the posterior's moments by "
-        f"{number(checks['gap'])}, against a cut-off of {number(checks['gap_cutoff'])}."
+        f"The acceptance rate {'lies below' if curve < LEVEL else 'agrees with'} that of data "
+        f"from the model (p = {probability(curve)}). Regression adjustment moves the posterior's "
+        f"moments by {number(checks['gap'])}, against a cut-off of {number(checks['gap_cutoff'])}."
     )
     if min(curve, gap) < LEVEL / 2:
         yield Finding(
@@ -203,11 +211,14 @@ def _tolerance(idata: xr.DataTree, noise: float) -> Finding:
     epsilon = float(idata["misspecification"]["epsilon_star"].sel(distance="abc"))
     excess = (tolerance - epsilon) / max(noise, 1e-300)
     text = (
-        f"The tolerance {number(tolerance)} is {abs(excess):.1f} noise sds {'above' if excess > 0 else 'below'} "
-        f"ε* = {number(epsilon)}"
+        f"The tolerance {number(tolerance)} is {abs(excess):.1f} noise sds "
+        f"{'above' if excess > 0 else 'below'} ε* = {number(epsilon)}"
     )
     if excess > 4:
-        text += ", so the unadjusted posterior is flat over an ellipsoid whose size the tolerance sets, not the data."
+        text += (
+            ", so the unadjusted posterior is flat over an ellipsoid whose size the tolerance "
+            "sets, not the data."
+        )
         if "abc_adjustment" in idata:
             return Finding(Severity.NOTE, text)
         return Finding(
@@ -221,7 +232,8 @@ def _tolerance(idata: xr.DataTree, noise: float) -> Finding:
     if is_rejected(idata):
         return Finding(
             Severity.NOTE,
-            f"{text}. That near it, the posterior is not Gaussian, and its intervals are not confidence intervals.",
+            f"{text}. That near it, the posterior is not Gaussian, and its intervals are not "
+            "confidence intervals.",
         )
     return Finding(Severity.OK, f"{text}.")
 
@@ -255,7 +267,8 @@ def calibration(idata: xr.DataTree) -> Iterator[Finding]:
     )
     yield Finding(
         Severity.PROBLEM,
-        f"The posteriors are not calibrated (p = {probability(group['p_value'].min())} for {worst}, over {count} "
-        f"data sets). They are {shape}: 80% intervals covered {coverage:.0%}.",
+        f"The posteriors are not calibrated (p = {probability(group['p_value'].min())} for "
+        f"{worst}, over {count} data sets). They are {shape}: 80% intervals covered "
+        f"{coverage:.0%}.",
         "Check the summaries' normality, n_sims or the tolerance, and any shrinkage.",
     )

@@ -9,6 +9,7 @@ from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.mismatch import LinearFit, Verdict, assess, broken_identities, two_sided_tail
 from pymc_synlik.core.search.descent import Point, descend
+from pymc_synlik.core.search.objectives import MeanDistance
 from pymc_synlik.core.search.surface import OutOfBudget, Stencil
 from pymc_synlik.diagnostics.case import Case
 from pymc_synlik.inference.results import parameter_group
@@ -62,7 +63,7 @@ class Mismatch:
 
     def _refit(self, start: Point, among: np.ndarray) -> Point:
         case, surface = self.case, self.surface
-        objective = case.mahalanobis(self.pool, among)
+        objective = MeanDistance(case.noise_distance(self.pool, among))
         with suppress(OutOfBudget), surface.holding_back(case.pool_size):
             point = descend(surface, objective, surface.at(start.theta, _REFIT_SIMS), most_steps=8)
             if point.stencil is not None:
@@ -131,10 +132,8 @@ class Mismatch:
         """The fit to the statistics that can be matched, and where it lies under the prior."""
         case, theta, stencil = self.case, self.point.theta, self.stencil
         rest = np.flatnonzero(~self.flagged)
-        root = (
-            case.mahalanobis(self.pool, rest).distance.weigh(clear_jacobian(stencil).T)
-            * case.prior_sd[:, None]
-        )  # type: ignore[attr-defined]
+        weighed = case.noise_distance(self.pool, rest).weigh(clear_jacobian(stencil).T)
+        root = weighed * case.prior_sd[:, None]
         # The floor on the information keeps the error of an unidentified parameter finite.
         error = case.prior_sd * np.sqrt(
             np.linalg.inv(root @ root.T + 1e-4 * np.eye(len(theta))).diagonal()

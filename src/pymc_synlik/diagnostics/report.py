@@ -55,16 +55,10 @@ class Report:
         return "\n\n".join(filter(None, blocks))
 
     def _repr_html_(self) -> str:
-        items = "".join(
-            f'<p style="border-left:4px solid {_COLOURS[f.severity]};padding-left:.6em;margin:.5em 0">'
-            f"<strong>{f.severity.name.capitalize() if f.severity < Severity.OK else 'OK'}.</strong> {escape(f.text)}"
-            + (f"<br><em>Next:</em> {escape(f.next_step)}" if f.next_step else "")
-            + "</p>"
-            for f in self.findings
-        )
-        tables = "".join(map(_as_html, self.tables))
+        parts = [*map(_finding_as_html, self.findings), *map(_as_html, self.tables)]
+        parts.append(f"<p><small>{escape(self.footer)}</small></p>")
         # The classes keep MathJax from reading a statistic's name as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{items}{tables}<p><small>{escape(self.footer)}</small></p></div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def report(idata: xr.DataTree) -> Report:
@@ -181,6 +175,14 @@ def _as_text(table: Table) -> str:
     widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table.rows]
     return "\n".join([table.title, *(f"  {line}" for line in lines)])
+
+
+def _finding_as_html(finding: Finding) -> str:
+    style = f"border-left:4px solid {_COLOURS[finding.severity]};padding-left:.6em;margin:.5em 0"
+    text = f"<strong>{finding.severity.name}</strong> {escape(finding.text)}"
+    if finding.next_step:
+        text += f"<br><em>Next:</em> {escape(finding.next_step)}"
+    return f'<p style="{style}">{text}</p>'
 
 
 def _as_html(table: Table) -> str:

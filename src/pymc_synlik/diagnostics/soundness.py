@@ -1,6 +1,6 @@
 """Whether the likelihood's estimate is sound: its normal form, its noise and its failures."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,7 +101,7 @@ def failure_group(case: Case, most: int) -> dict[str, xr.Dataset]:
     found = {}
     for source, draws in (("posterior", case.draws), ("prior", allowed)):
         # An exception at an absurd draw of a vague prior is no reason to lose the diagnosis.
-        with suppress(SimulatorError if source == "prior" else ()):
+        with suppress(SimulatorError) if source == "prior" else nullcontext():
             if len(draws):
                 thetas, surface.allowance = problem.rng.choice(draws, n), surface.allowance - n
                 rows = problem.simulate(case.region.expand(thetas), problem.new_seed())

@@ -98,7 +98,7 @@ def slice_groups(case: Case, targets: Targets, most: float) -> dict[str, xr.Data
     marks = np.vstack([case.draws, *[p.theta for _, m in targets.values() for p in m.near]])
     margin = np.maximum(np.ptp(marks, axis=0), 6 * surface.steps)
     ends = case.region.box.snap(np.array([marks.min(axis=0) - margin, marks.max(axis=0) + margin]))
-    grids = surface.box.snap(np.linspace(*ends, _SLICE_POINTS)).T
+    grids = surface.box.snap(np.linspace(ends[0], ends[1], _SLICE_POINTS)).T
     moments = np.full((2, p, _SLICE_POINTS, d), np.nan)
     curves = np.full((len(shown), p, _SLICE_POINTS, 2), np.nan)
     with suppress(OutOfBudget):

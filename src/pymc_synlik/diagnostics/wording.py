@@ -1,8 +1,9 @@
 """Numbers and lists as a report words them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -61,7 +62,7 @@ def where(mask: xr.DataArray) -> list[str]:
 
 def elements(group: xr.DataTree | xr.Dataset, leading: int = 0) -> dict[str, np.ndarray]:
     """Each element of each variable by its label, such as ``theta[0]``, keeping leading axes."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, variable in group.data_vars.items():
         flat = variable.values.reshape(*variable.shape[:leading], -1)
         labels = element_labels(str(name), variable.shape[leading:])
@@ -69,5 +70,5 @@ def elements(group: xr.DataTree | xr.Dataset, leading: int = 0) -> dict[str, np.
     return found
 
 
-def point(values: dict[str, float], errors: dict[str, float] | None = None) -> str:
+def point(values: Mapping[str, Any], errors: dict[str, float] | None = None) -> str:
     return listed(f"{k} = {number(x, (errors or {}).get(k, np.nan))}" for k, x in values.items())

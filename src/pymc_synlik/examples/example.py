@@ -54,13 +54,13 @@ class Example:
 
     def model(self, observed: Any = None, compiled: bool = False, **options: Any) -> pm.Model:
         """A model with the term ``y``. `options` go to `SyntheticLikelihood`."""
-        defaults = {"summary": self.summary, "n_sims": self.n_sims, "given": self.given}
+        options = {"summary": self.summary, "n_sims": self.n_sims, "given": self.given, **options}
         with pm.Model() as model:
             SyntheticLikelihood(
                 "y",
                 self.compiled if compiled else self.simulator,
                 *self.prior(),
                 observed=self.data() if observed is None else observed,
-                **defaults | options,
+                **options,
             )
         return model

@@ -92,7 +92,8 @@ def IdealSyntheticLikelihood(
     >>> import pymc as pm, pymc_synlik as sl
     >>> with pm.Model() as model:
     ...     theta = pm.Normal("theta", 0, 5)
-    ...     y = sl.IdealSyntheticLikelihood("y", [theta, 1], [[0.01, 0], [0, 0.02]], observed=[1, 1])
+    ...     mean, cov = [theta, 1], [[0.01, 0], [0, 0.02]]
+    ...     y = sl.IdealSyntheticLikelihood("y", mean, cov, observed=[1, 1])
     >>> model.free_RVs
     [theta]
     """

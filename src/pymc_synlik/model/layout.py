@@ -1,8 +1,10 @@
 """Several named variables as one flat vector."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import pytensor.tensor as pt
@@ -30,7 +32,7 @@ class Layout:
 
     @cached_property
     def slices(self) -> dict[str, slice]:
-        stops = np.cumsum([0, *map(np.prod, self.shapes)], dtype=int).tolist()
+        stops = [0, *accumulate(map(math.prod, self.shapes))]
         return dict(zip(self.names, map(slice, stops, stops[1:]), strict=True))
 
     @cached_property

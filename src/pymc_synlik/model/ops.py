@@ -108,7 +108,7 @@ class SyntheticLogDensity(PythonOp):
         return Apply(self, inputs, [pt.dscalar()])
 
     def compute(self, *inputs: np.ndarray) -> np.ndarray:
-        observed, simulated, *gamma = (np.require(x, requirements="CW") for x in inputs)
+        observed, simulated, *gamma = (np.require(x, requirements=["C", "W"]) for x in inputs)
         if observed.shape != simulated.shape[1:]:
             raise ValueError(
                 f"observed has shape {observed.shape} and simulated has shape {simulated.shape}. "
@@ -143,7 +143,7 @@ class _DensityGradient(PythonOp):
         return Apply(self, [observed, simulated], [simulated.type()])
 
     def compute(self, *inputs: np.ndarray) -> np.ndarray:
-        observed, simulated = (np.require(x, requirements="CW") for x in inputs)
+        observed, simulated = (np.require(x, requirements=["C", "W"]) for x in inputs)
         return log_density_gradient(observed, simulated, self.shrinkage)
 
     def infer_shape(self, node: Apply, shapes: list) -> list:

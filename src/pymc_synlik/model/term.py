@@ -107,8 +107,8 @@ class Term:
         batch = next((batch for batch in held if batch.keys == keys), None)
         if batch is None:
             args, runs = [p[None] for p in params], self.runs(keys)
-            stale = held and [a != b for a, b in zip(keys, held[0].keys, strict=True)]
-            if stale and not all(stale):
+            stale = [a != b for a, b in zip(keys, held[0].keys, strict=True)] if held else []
+            if not all(stale):
                 rows, runs = held[0].rows.copy(), list(compress(runs, stale))
                 rows[np.repeat(stale, self.block_sizes)] = self._engine.simulate(
                     args, runs, self.executor

@@ -146,7 +146,7 @@ class Pipeline:
     def _failed(self, data: np.ndarray) -> np.ndarray:
         """Data sets that a summary must not see: all NaN, or with NaN that it would skip."""
         skips = self.raw or isinstance(self.recipe.summary, ReadySummary)
-        telling = data if skips or self.gaps is not None else data[:, *[0] * (data.ndim - 1)]
+        telling = data if skips or self.gaps is not None else data.reshape(len(data), -1)[:, 0]
         if data.dtype.kind != "f" or not np.isnan(telling.min()):
             return np.zeros(len(data), bool)
         missing = np.isnan(data) if self.gaps is None else np.isnan(data[:, ~self.gaps])

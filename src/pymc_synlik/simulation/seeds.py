@@ -49,7 +49,7 @@ class _SpawnFromStream(np.random.SeedSequence):
 
     source: np.random.Generator
 
-    def spawn(self, n_children: int) -> list[np.random.SeedSequence]:
+    def spawn(self, n_children: int) -> list:
         return np.random.SeedSequence(int(self.source.integers(2**63))).spawn(n_children)
 
 

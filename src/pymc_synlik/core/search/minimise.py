@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from pymc_synlik.core.distances import reciprocal, robust_sd
+from pymc_synlik.core.distances import robust_sd
 from pymc_synlik.core.search.descent import Point, descend, location_error, value_error
 from pymc_synlik.core.search.identification import (
     Identification,
@@ -17,7 +17,7 @@ from pymc_synlik.core.search.identification import (
 )
 from pymc_synlik.core.search.objectives import Objective
 from pymc_synlik.core.search.surface import Local, OutOfBudget, Stencil, Surface
-from pymc_synlik.core.search.ties import Judge
+from pymc_synlik.core.search.ties import ERRORS, Judge
 
 
 @dataclass(frozen=True)
@@ -108,14 +108,18 @@ class Search:
 
     def basins(self, objective: Objective, starts: int | None = None) -> list[Point]:
         """The distinct local minima, roughly placed, best first."""
-        surface, n = self.surface, max(self.effort.n_descent, objective.least_sims)
+        surface, n = self.surface, self.effort.n_descent
+        if objective.is_noisy:  # As many more as leave each start a few steps.
+            n = int(np.clip(surface.allowance / (40 * len(surface.steps) + 20), n, 8 * n))
+        n = max(n, objective.least_sims)
         points, thetas = [], self._starts(objective, starts or self.effort.starts)
         try:
-            for theta in thetas:
-                points.append(descend(surface, objective, surface.at(theta, n)))
+            for i, theta in enumerate(thetas):
+                with surface.holding_back(surface.allowance * 0.5 * (i + 1 < len(thetas))):
+                    points.append(descend(surface, objective, surface.at(theta, n)))
         except OutOfBudget:
             pass
-        found = self._judge(objective).distinct(points)
+        found = self._judge(objective, errors=1).distinct(points)
         self._found = [point.theta for point in found[:2]] + self._found
         return found or [Point(Local(thetas[0], np.full((1, 1), np.nan)), np.inf)]
 
@@ -159,15 +163,22 @@ class Search:
         thetas = np.array([local.theta for local in self.design])
         values = np.array([objective.rough(local) for local in self.design])
         ranks = np.argsort(np.argsort(thetas, axis=0), axis=0)  # Free of units and of skew.
-        nearest = np.argsort(cdist(ranks, ranks), axis=1)[:, : 2 * thetas.shape[1] + 1]
+        gaps = cdist(ranks, ranks, "chebyshev") / len(ranks)
+        nearest = np.argsort(gaps, axis=1)[:, : 2 * thetas.shape[1] + 1]
         is_pit = values <= values[nearest].min(axis=1)
-        order = np.lexsort((values, ~is_pit))[: max(2, is_pit.sum())]
-        return [*self._found[:1], *thetas[order]][:count]
+        picked: list[int] = []
+        for i in np.lexsort((values, ~is_pit)):
+            # Noise makes pits side by side, and hides others, so starts are also kept apart.
+            is_new = (gaps[i, picked] > (0 if self.surface.exact else 0.8 / count)).all()
+            if is_new and (is_pit[i] or len(picked) < max(2, count // 2) or objective.is_noisy):
+                picked.append(i)
+        return [*self._found[: not objective.is_noisy], *thetas[picked]][:count]
 
-    def _judge(self, objective: Objective) -> Judge:
+    def _judge(self, objective: Objective, errors: float = ERRORS) -> Judge:
         values = np.array([objective.rough(local) for local in self.design])
         finite = np.abs(values[np.isfinite(values)])
-        return Judge(self.surface, objective, 1e-9 * np.quantile(finite, 0.1) if len(finite) else 0)
+        rounding = 1e-9 * np.quantile(finite, 0.1) if len(finite) else 0
+        return Judge(self.surface, objective, rounding, errors)
 
     def _describe(self, objective: Objective, near: list[Point], starts: int) -> Minimum:
         surface, box, judge = self.surface, self.surface.box, self._judge(objective)
@@ -177,7 +188,8 @@ class Search:
         theta = least.theta
         measured = tied[0]  # A slide's points have slopes along some coordinates only.
         others = [p for p in [*tied, *met] if (p.theta != theta).any()]
-        rank = int((box.width > 0).sum()) - len(null)
+        n_free = int((box.width > 0).sum())
+        rank = n_free - len(null)
         if met and not len(null):
             null = (met[-1].theta - met[0].theta if len(met) > 1 else met[0].theta - theta)[None]
         edge = np.minimum(theta - box.low, box.high - theta) <= 1e-7 * box.width
@@ -191,7 +203,7 @@ class Search:
             null / np.linalg.norm(null, axis=1, keepdims=True),
             (edge | blocked) & (box.width > 0),
             rank,
-            self._identify(least, others, measured.stencil, rank < (box.width > 0).sum()),
+            self._identify(least, others, measured.stencil, rank < n_free),
             starts,
             near,
         )

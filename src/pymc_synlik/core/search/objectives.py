@@ -92,6 +92,7 @@ class Objective(ABC):
 
     name: str
     least_sims = 1
+    is_noisy = False  # Whether it rests on estimated variances, which few simulations give badly.
 
     def __call__(self, local: Local) -> float:
         value = self.value(local) if local.ok else np.inf
@@ -153,7 +154,7 @@ class MeanDistance(Objective):
 class Synthetic(Objective):
     """Minus the log synthetic likelihood of the statistics `kept`, modelled by Fisher scoring."""
 
-    name = "synthetic"
+    name, is_noisy = "synthetic", True
 
     def __init__(self, observed: np.ndarray, kept: np.ndarray) -> None:
         self.observed, self.kept, self.least_sims = observed[kept], kept, 8 * len(kept)

@@ -116,7 +116,7 @@ class Stencil:
     def _inverse(self) -> np.ndarray:
         unit = reciprocal(self.spans)
         moves = [high.theta - low.theta for low, high in zip(self.lows, self.highs, strict=True)]
-        return np.linalg.pinv((moves * unit).T) * unit
+        return np.linalg.pinv((np.array(moves) * unit).T) * unit
 
     def slope(self, quantity: Callable[[Local], np.ndarray]) -> np.ndarray:
         """The derivative of `quantity` by central differences, coordinates along a last axis."""
@@ -135,7 +135,7 @@ class Stencil:
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The Jacobian's singular values in noise sds, their errors, and their directions as rows."""
+        """The Jacobian's singular values in noise sds, their errors, and directions as rows."""
         free = self.spans > 0
         stencils = [self, *map(self.half, range(N_HALVES))]
         slopes = self.centre.whitener @ np.array(

@@ -11,7 +11,8 @@ from pymc_synlik.core.search.surface import Local, OutOfBudget, Stencil, Surface
 
 # A minimum counts as flat if it extends over this share of the set's width.
 FLAT_SHARE = 0.02
-_ERRORS = 3.5
+# A difference of up to this many Monte Carlo errors is a tie.
+ERRORS = 3.5
 
 
 @dataclass
@@ -21,9 +22,10 @@ class Judge:
     surface: Surface
     objective: Objective
     rounding: float
+    errors: float = ERRORS
 
     def worse(self, local: Local, than: Local, by: float = 0) -> bool:
-        """Whether the objective is higher at `local`, by more than `by` and the simulations' error."""
+        """Whether the objective is higher at `local`, by more than `by` and its own error."""
         objective = self.objective
         excess = (
             objective(local) - objective(than) - by - self.rounding - 1e-8 * abs(objective(than))
@@ -32,7 +34,7 @@ class Judge:
             return excess > 0
         # Common random numbers can make the paired error vanish, but a descent stops short of
         # the minimum by a fraction of the plain one.
-        return excess > _ERRORS * value_error(objective, local, than) + 0.1 * value_error(
+        return excess > self.errors * value_error(objective, local, than) + 0.1 * value_error(
             objective, than
         )
 
@@ -65,7 +67,7 @@ class Judge:
             return best, []
         strides = np.maximum(self._strides(best.stencil, singular) * box.width, box.discrete)
         try:
-            for j in np.flatnonzero(box.width > 0):
+            for j in np.flatnonzero(box.width > 0).tolist():
                 nearby = [least.theta[j] + sign * strides[j] for sign in (-1, 1)]
                 tries = (
                     self._pinned(least, j, x, best)
@@ -117,7 +119,7 @@ class Judge:
             model = objective.model(stencil, start.local)
             limits = (np.where(later, limit, theta) for limit in (box.low, box.high))
             guess = best_step(surface, model, start.theta, *limits)
-            margin = 2 * _ERRORS * value_error(objective, best.local) + 100 * self.rounding
+            margin = 2 * ERRORS * value_error(objective, best.local) + 100 * self.rounding
             if (
                 model.value(guess - start.theta)
                 > best.value * (1 + 1e-6 * np.sign(best.value)) + margin

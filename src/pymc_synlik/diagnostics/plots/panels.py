@@ -15,7 +15,7 @@ GREY = "#8a8a8a"
 
 
 class Panels:
-    """Arrays have the panels on their first axis. Each of `series` has a colour and a legend entry."""
+    """Arrays have the panels on their first axis. Each of `series` gets a legend entry."""
 
     def __init__(
         self,

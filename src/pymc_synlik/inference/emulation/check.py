@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_synlik.core.distances import reciprocal
 from pymc_synlik.inference.emulation.surrogate import Surrogate
 
 # What counts as wrong, once it is also beyond its own standard error: in posterior sds, as a
@@ -36,7 +37,8 @@ class Check(NamedTuple):
         found = []
         if self.misfit > max(_MISFIT, 1.5 * _ERRORS * self.misfit_error):
             found.append(
-                f"the summaries' mean has structure that it misses, worth {self.misfit:.0%} of their noise variance"
+                f"the summaries' mean has structure that it misses, worth {self.misfit:.0%} of "
+                "their noise variance"
             )
         for words, size, error, limit in (
             ("mean by {:.2f} sd", self.shift, self.shift_error, _SHIFT),
@@ -70,9 +72,10 @@ def check(
         )
     misfit, misfit_error = np.hstack(misfits)
     worst = int((misfit - 1.5 * _ERRORS * misfit_error).argmax())
-    return Check(
-        *_effects(thetas, delta, posterior), float(misfit[worst]), float(misfit_error[worst])
-    )
+    sd = posterior.std(axis=0)
+    z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
+    # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
+    return Check(*_slope(z, delta), *_slope(z**2, delta), misfit[worst], misfit_error[worst])
 
 
 def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:
@@ -84,15 +87,10 @@ def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:
     return np.array([products.mean(axis=0), products.std(axis=0) / np.sqrt(len(products))])
 
 
-def _effects(
-    thetas: np.ndarray, delta: np.ndarray, posterior: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b."""
-    sd = posterior.std(axis=0)
-    z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
-    design = np.stack([np.ones_like(z), z, z**2], axis=-1).swapaxes(0, 1)
-    solver = np.linalg.pinv(design)
-    coefficients = solver @ delta
-    residuals = delta - (design @ coefficients[..., None])[..., 0]
-    errors = np.sqrt(((solver * residuals[:, None]) ** 2).sum(axis=-1))
-    return coefficients[:, 1], errors[:, 1], coefficients[:, 2], errors[:, 2]
+def _slope(features: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slope of `delta` on each column alone, and its sandwich standard error."""
+    x = features - features.mean(axis=0)
+    weights = x * reciprocal((x**2).sum(axis=0))
+    slope = delta @ weights
+    residuals = (delta - delta.mean())[:, None] - x * slope
+    return slope, np.linalg.norm(weights * residuals, axis=0)

@@ -24,8 +24,9 @@ MAX_STATISTICS = 200
 # Shares of the budget: each rough round and all of them together, and the check.
 _ROUGH_ROUND, _ROUGH, _CHECK = 0.04, 0.4, 0.2
 _FINE_ROUNDS, _REPEATS = 3, 10
-# The most error of a posterior mean, in posterior sds, that a budget may leave without a word.
-_MOST_ERROR = 0.15
+# The bound on a posterior mean's error, in posterior sds, past which a budget is too small. The
+# bound ignores the fit's shrinkage, and real errors are a half to a quarter of it.
+_MOST_ERROR = 0.25
 
 
 def sample_emulated(
@@ -112,8 +113,9 @@ def _refuse_unsuitable(problem: Problem) -> None:
     for term, engine in zip(problem.terms, problem.engines, strict=True):
         if term.robust or not isinstance(term.estimator, Gaussian | Unbiased):
             raise ValueError(
-                f"{term.name}: sl.sample_emulated learns the plain Gaussian synthetic likelihood, and "
-                f"would ignore {f'robust={term.robust!r}' if term.robust else term.estimator}. Use pm.sample."
+                f"{term.name}: sl.sample_emulated learns the plain Gaussian synthetic likelihood, "
+                "and would ignore "
+                f"{f'robust={term.robust!r}' if term.robust else term.estimator}. Use pm.sample."
             )
         if len(engine.names) > MAX_STATISTICS:
             raise ValueError(
@@ -132,9 +134,10 @@ def _findings(problem: Problem, found: Check, change: float, gain: float) -> lis
         )
     if (error := gain * found.shift_error.max()) > _MOST_ERROR:
         findings.append(
-            f"The budget is too small: it leaves the posterior's means uncertain by {error:.2f} sd. "
-            f"Raise it about {np.ceil((error / 0.1) ** 2):.0f}-fold or use fewer statistics. If "
-            "the model cannot match the data, no budget will do; sl.diagnose tells."
+            "The budget is too small: it leaves the posterior's means uncertain by up to "
+            f"{error:.2f} sd. Raise it about {np.ceil((error / 0.15) ** 2):.0f}-fold or use fewer "
+            "statistics. If the model cannot match the data, no budget will do; sl.diagnose "
+            "tells."
         )
     elif change > 0.7:
         findings.append(

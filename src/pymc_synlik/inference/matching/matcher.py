@@ -86,7 +86,9 @@ class Matcher:
                 return (
                     problem.replicate(theta, n, seed) if binding is None else binding(theta)[None]
                 )
-            except SimulatorError if forgiving else ():
+            except SimulatorError:
+                if not forgiving:
+                    raise
                 return np.full((n, 1), np.nan)
 
         describe = _describer(observed_sample(problem)) if self.is_raw else None

@@ -1,6 +1,7 @@
 """One chain of the pseudo-marginal step: its state, its tuning and its statistics."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Chain:
                 keys[i] = key_tuple(point[site.seed_name])
         self.state = target.state(target.layout.pack(point), keys, self.state)
 
-    def advance(self, tune: bool) -> dict[str, float]:
+    def advance(self, tune: bool) -> dict[str, Any]:
         """Move every kernel, and return the statistics of this draw."""
         target, rng = self.target, self.rng
         self._adapt(tune)

@@ -1,5 +1,7 @@
 """Split the step's coordinates into groups that can move without simulating each other's terms."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
@@ -17,7 +19,7 @@ def make_kernels(target: Target, points: np.ndarray) -> list[Kernel]:
     """
     p, n_terms = target.layout.size, len(target.sites)
     feeds = np.zeros((p, n_terms), bool)
-    for base, other in zip(points[:3], points[1:4], strict=False):
+    for base, other in pairwise(points[:4]):
         before = target.outputs(base.copy())
         for j in range(p):
             x = base.copy()

@@ -171,7 +171,7 @@ class Target:
     def estimate(
         self, i: int, outputs: np.ndarray, keys: Keys, known: Estimate | None = None
     ) -> Estimate:
-        """Term i's estimate, reusing whatever `known`, or else its last estimate, shares with it."""
+        """Term i's estimate, reusing what it shares with `known`, or else with its last one."""
         site, adjusted = self.sites[i], None
         term, known = site.term, known or self._latest.get(i)
         params, keys = site.arguments(outputs, keys)

@@ -53,6 +53,10 @@ class Learner:
     variables that other kernels and steps move.
     """
 
+    _fitted: Mixture
+    _laplace: Mixture
+    _pool: list[tuple[np.ndarray, np.ndarray]]
+
     def __init__(self, target: Target, kernel: Kernel, rng: np.random.Generator) -> None:
         self.target, self.kernel, self.rng = target, kernel, rng
         self.p = len(kernel.coords)
@@ -129,7 +133,7 @@ class Learner:
         mass = np.exp(log_mass - log_mass.max())
         means, covs = np.array([m.mean for m in modes]), np.array([m.cov for m in modes])
         self._modes, self._ess = modes, 0.0
-        self._pool: list[tuple[np.ndarray, np.ndarray]] = []
+        self._pool = []
         self._fitted = self._laplace = Mixture.of(mass + 0.1, means, covs, 10 + 4 * self.p)
         self.kernel.propose_from(self._fitted)
         moved = x.copy()
