@@ -1,7 +1,7 @@
 # Each target makes the environment that it needs. Python 3.12 or later must be installed.
 PYTHON ?= python3
 UV := .venv/bin/uv
-INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python --editable .
+INSTALL = $(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python --editable .
 BENCHMARKS ?= sampling estimators abc_rejection abc_sequential minimum_distance mmd scaling breadth
 
 .PHONY: demo test lint wheel docs bench clean

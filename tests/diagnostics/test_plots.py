@@ -88,7 +88,7 @@ def test_names_stay_text(results):
     assert "&lt;b&gt;x&lt;/b&gt;" in report._repr_html_()
     assert "<b>x" not in report._repr_html_()
     figure = sl.plot_summaries(results["robust"], backend="plotly").viz["figure"].item()
-    assert figure.layout.annotations[0].text.startswith("&lt;b&gt;x&lt;/b&gt;")
+    assert "&lt;b&gt;x&lt;/b&gt; (not matched)" in [x.text for x in figure.layout.annotations]
 
 
 def test_a_missing_group_or_name_is_explained(results):

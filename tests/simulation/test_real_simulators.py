@@ -3,6 +3,7 @@
 import pickle
 import threading
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -245,6 +246,8 @@ def test_failures_weigh_on_the_posterior(sampler, chance):
     grid = np.linspace(0, 2, 1000)
     weights = stats.norm.pdf(grid, MEAN, SD) * chance(grid)
     centre = np.average(grid, weights=weights)
+    if sampler is SAMPLERS["abc"]:  # Few of its draws succeed, which would widen the tolerance.
+        sampler = partial(sl.sample_abc, 300, 300_000, **QUIET)
     with toy(flaky):
         assert_posterior(
             sampler(), centre, np.sqrt(np.average((grid - centre) ** 2, weights=weights))

@@ -47,6 +47,22 @@ class Mixture:
         z *= np.sqrt(self.dfs[k] / rng.chisquare(self.dfs[k]))[:, None]
         return self.means[k] + np.einsum("nij,nj->ni", self.factors[k], z)
 
+    def overrelax(self, x: np.ndarray, rho: float, numbers: np.ndarray) -> tuple[np.ndarray, float]:
+        """A draw that is reversible for this law and correlated with `x`, and log q(x) / q(draw).
+
+        A point is a component, a scale and a standard-normal vector z. This draws the first two
+        given `x`, turns z into ρz + √(1 − ρ²)ε, and draws them anew. With ρ = 0 the result is
+        independent of `x`. `numbers` is a row of `randomness`.
+        """
+        return _overrelax(x, rho, numbers, self.means, self.factors, self.dfs, *self._terms)
+
+    def randomness(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """For n calls of `overrelax`: a component, its scale, a uniform, ε, and K chi-squares."""
+        k, p = rng.choice(len(self.weights), n, p=self.weights), self.means.shape[1]
+        scales = np.sqrt(self.dfs[k] / rng.chisquare(self.dfs[k]))
+        squares = rng.chisquare(self.dfs + p, (n, len(self.dfs)))
+        return np.column_stack([k, scales, rng.random(n), rng.standard_normal((n, p)), squares])
+
     def logpdf(self, x: np.ndarray) -> np.ndarray:
         """The log density at each row of `x`."""
         return _log_sum(self.log_joint(x))
@@ -135,6 +151,35 @@ def _log_joint(
                 square += z * z
             out[row, k] = constants[k] - (dfs[k] + p) / 2 * math.log1p(square / dfs[k])
     return out
+
+
+@njit(cache=True)
+def _overrelax(
+    x: np.ndarray,
+    rho: float,
+    numbers: np.ndarray,
+    means: np.ndarray,
+    factors: np.ndarray,
+    dfs: np.ndarray,
+    inverses: np.ndarray,
+    constants: np.ndarray,
+) -> tuple[np.ndarray, float]:
+    p, new, scale, u = len(x), int(numbers[0]), numbers[1], numbers[2]
+    logs = _log_joint(x.reshape(1, p), means, dfs, inverses, constants)
+    log_q, old = _log_sum(logs)[0], 0
+    while old < len(means) - 1 and (u := u - math.exp(logs[0, old] - log_q)) > 0:
+        old += 1
+    z, square, out = np.zeros(p), 0.0, means[new].copy()
+    for i in range(p):
+        for j in range(i + 1):
+            z[i] += inverses[old, i, j] * (x[j] - means[old, j])
+        square += z[i] ** 2
+    shrink = math.sqrt(numbers[3 + p + old] / (dfs[old] + square))  # One over the old scale.
+    for i in range(p):
+        z[i] = rho * shrink * z[i] + math.sqrt(1 - rho**2) * numbers[3 + i]
+        for j in range(i + 1):
+            out[i] += scale * factors[new, i, j] * z[j]
+    return out, log_q - _log_sum(_log_joint(out.reshape(1, p), means, dfs, inverses, constants))[0]
 
 
 @njit(cache=True)

@@ -34,11 +34,11 @@ def noise_blocks(d: int, n_sims: int, robust: bool = False) -> int:
 
     For Gaussian summaries the variance of the log plug-in density is about d(d + 3) / 2(m − d).
     Redrawing one block of G at a step divides the variance of the acceptance ratio by G. Blocks
-    cost a simulator call each, so a quiet estimate has one. A robust term is for data far out in
-    the tail, where the estimate is never quiet.
+    cost a simulator call each and slow the noise's own mixing, so a quiet estimate has one.
+    A robust term is for data far out in the tail, where the estimate is never quiet.
     """
-    variance = max(d * (d + 3) / (2 * max(n_sims - d, 1)), 1.6 * robust)
-    return 1 if variance < 1 else max(1, min(math.ceil(3 * variance), 16, n_sims // 10))
+    variance = max(d * (d + 3) / (2 * max(n_sims - d, 1)), 3.5 * robust)
+    return 1 if variance < 1 else max(1, min(math.ceil(1.3 * variance), 16, n_sims // 10))
 
 
 class Batch(NamedTuple):

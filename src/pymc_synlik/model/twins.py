@@ -1,7 +1,6 @@
 """Copies of a model whose data were simulated from its own prior."""
 
 from collections.abc import Mapping
-from copy import copy
 
 import numpy as np
 import pymc as pm
@@ -65,6 +64,7 @@ class Twins:
 
 def with_data(model: pm.Model, data: Mapping[str, np.ndarray]) -> pm.Model:
     """A copy of `model` with other observed data."""
-    plain = copy(model)  # PyMC cannot clone a model that has starting values.
-    plain.rvs_to_initial_values = dict.fromkeys(model.rvs_to_initial_values)
+    # PyMC cannot clone a model that has starting values, and `copy` would clone it.
+    plain = object.__new__(type(model))
+    vars(plain).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
     return pm.observe(plain, {name: pt.constant(x, dtype=x.dtype) for name, x in data.items()})

@@ -31,7 +31,8 @@ def check_signature(name: str, simulator: Callable, labels: Sequence[str]) -> No
     signature = inspect.signature(simulator)
     try:
         bound = signature.bind(*range(len(labels) + 2)).arguments
-        if bound.get("rng", 0) != 0 or bound.get("size", len(labels) + 1) != len(labels) + 1:
+        places = {"rng": 0, "size": len(labels) + 1}
+        if any(k in signature.parameters and bound.get(k) != i for k, i in places.items()):
             raise TypeError("rng must come first and size after the parameters")
     except TypeError as error:
         raise TypeError(

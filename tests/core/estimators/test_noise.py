@@ -6,7 +6,6 @@ from pymc_synlik.core.estimators.noise import (
     choose_n_sims,
     choose_shrinkage,
     loglik_sd,
-    n_sims_by_shrinkage,
     with_shrinkage,
 )
 
@@ -44,7 +43,7 @@ def test_the_chosen_number_reaches_the_target(size, target):
 
 
 def test_shrinkage_and_simulations_trade_off():
-    needed = n_sims_by_shrinkage(OBSERVED, POOL, [0, 0.5, 1], target_sd=1, rng=0)
+    needed = {x: choose_n_sims(OBSERVED, POOL, sl.Gaussian(x), 1, rng=0) for x in (0, 0.5, 1)}
     assert needed[0] > needed[0.5] > needed[1]
     shrinkage = choose_shrinkage(OBSERVED, POOL, needed[0.5], target_sd=1, rng=0)
     assert fresh_sd(needed[0.5], sl.Gaussian(shrinkage)) == pytest.approx(1, rel=0.3)

@@ -84,9 +84,10 @@ def test_a_problem_built_to_defeat_it_fails_loudly(noisy):
     assert not idata.emulator["passed"]
 
 
-def test_a_small_budget_is_called_small():
-    with pytest.warns(UserWarning, match="budget is too small|failed its check"):
-        sl.sample_emulated(1700, model=sl.examples.ricker.model(), **QUIET)
+def test_a_small_budget_is_called_small(with_moments):
+    """Data 14 sds out of reach turn a correlation's error of 1 / √700 into half an sd of θ."""
+    with pytest.warns(UserWarning, match="budget is too small"):
+        sl.sample_emulated(700, model=sl.examples.normal.model(with_moments(1, 3)), **QUIET)
     with pytest.raises(ValueError, match="at least 1700"):
         sl.sample_emulated(500, model=sl.examples.ricker.model(), **QUIET)
 

@@ -142,7 +142,7 @@ def test_an_integer_correlated_with_a_real(sample, assert_law):
     with pm.Model():
         n, p = pm.DiscreteUniform("n", 100, 1000), pm.Beta("p", 20, 20)
         sl.SyntheticLikelihood("y", sl.batched(simulate), n, p, observed=[200.0])
-        idata = sample()
+        idata = sample(4000)
     ns, ps = np.meshgrid(np.arange(100, 1001), np.linspace(0.001, 0.999, 2000))
     log_density = stats.beta.logpdf(ps, 20, 20) + stats.norm.logpdf(200, ns * ps, 5)
     assert_law(idata.posterior["n"], *moments(log_density, ns))

@@ -4,7 +4,7 @@ Everything is measured on one pool of summaries, simulated at a point near the p
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -90,25 +90,6 @@ def choose_n_sims(
     while noise.sd(high) > target_sd:
         low, high = high, 2 * high
     return _least(lambda m: noise.sd(m) <= target_sd, low, high, precision=0.03)
-
-
-def n_sims_by_shrinkage(
-    observed: ArrayLike,
-    pool: ArrayLike,
-    shrinkages: Iterable[float],
-    estimator: Estimator | None = None,
-    target_sd: float = 1.5,
-    rng: Seed = None,
-    *,
-    repeats: int = 200,
-) -> dict[float, int]:
-    """`choose_n_sims` for each of the `shrinkages`, with the estimator's other options kept."""
-    seed, base = _seed(rng), as_estimator(estimator)
-    options = {value: with_shrinkage(base, value) for value in shrinkages}
-    return {
-        value: choose_n_sims(observed, pool, option, target_sd, seed, repeats=repeats)
-        for value, option in options.items()
-    }
 
 
 def choose_shrinkage(

@@ -25,6 +25,18 @@ class Part:
     outputs: Callable[[np.ndarray], np.ndarray]
     reach: float  # The emulator is trusted this far from the centre of its points.
 
+    def loglik(self, thetas: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """Beyond its points a polynomial says nothing, so there the likelihood only falls away."""
+        basis, x, s = self.emulator.basis, self.inputs(thetas), self.outputs(observed)
+        radius = np.linalg.norm(basis.whiten(x), axis=1)
+        ray = (x - basis.centre) / np.maximum(radius / self.reach, 1)[:, None]
+        values = self.emulator.loglik(basis.centre + ray, s)
+        if (out := radius > self.reach).any():
+            inside = self.emulator.loglik(basis.centre + 0.999 * ray[out], s)
+            slope = (inside - values[out]) / (0.001 * self.reach)
+            values[out] -= (radius[out] - self.reach) * np.maximum(slope, 2 * radius[out])
+        return values
+
 
 class Surrogate:
     """The ideal synthetic likelihood, as learnt from single simulations at `thetas`.
@@ -60,17 +72,8 @@ class Surrogate:
             self.parts.append(Part(emulator, inputs, outputs, float(np.quantile(radii, 0.998))))
 
     def loglik(self, thetas: np.ndarray) -> np.ndarray:
-        """Beyond its points a polynomial says nothing, so there the likelihood only falls away."""
-        total = np.zeros(len(thetas))
-        for part in self.parts:
-            emulator, x = part.emulator, part.inputs(thetas)
-            radius = np.linalg.norm(emulator.basis.whiten(x), axis=1)
-            nearest = (
-                emulator.basis.centre
-                + (x - emulator.basis.centre) / np.maximum(radius / part.reach, 1)[:, None]
-            )
-            total += emulator.loglik(nearest, part.outputs(self.problem.observed))
-            total -= 2 * np.maximum(radius - part.reach, 0) * radius
+        observed = self.problem.observed
+        total = sum((part.loglik(thetas, observed) for part in self.parts), np.zeros(len(thetas)))
         return np.where(np.isnan(total), -np.inf, total)
 
     def replicate(self, theta: np.ndarray, n: int, seed: int) -> np.ndarray:
