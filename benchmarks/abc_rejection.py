@@ -1,20 +1,14 @@
 """Time rejection ABC on MA(2) against the bare simulator and against ELFI 0.8.8, on one core.
 
-All three run the same batched simulator and summary. Run it in an environment that holds both:
-
-    uv venv --python 3.12 .venv-elfi
-    uv pip install --python .venv-elfi elfi==0.8.8 -e . --override <(echo "matplotlib<3.9")
-    .venv-elfi/bin/python benchmarks/abc_rejection.py
+All three run the same batched simulator and summary.
 """
 
-import gc
-import time
 import tracemalloc
 
 import elfi
 import numpy as np
 from elfi.examples.ma2 import CustomPrior1, CustomPrior2
-from threadpoolctl import threadpool_limits
+from timing import on_one_core, timed
 
 import pymc_synlik as sl
 
@@ -58,13 +52,6 @@ def theirs(budget):
     return sampler.sample(DRAWS, n_sim=budget, bar=False).sample_means_array.tolist()
 
 
-def timed(run, budget):
-    gc.collect()
-    start = time.process_time()
-    result = run(budget)
-    return time.process_time() - start, result
-
-
 def main():
     # Freeing a large array stops glibc from handing each batch's memory back to the system,
     # which would otherwise slow whichever runs first.
@@ -84,5 +71,4 @@ def main():
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        main()
+    on_one_core(main)

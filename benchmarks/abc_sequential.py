@@ -4,25 +4,18 @@ The model is N(μ, σ²) on 100 points, summarised by the mean and sd. Those are
 exact posterior is the target. The error is the Wasserstein distance from its marginals, in its
 sds, averaged over the two parameters and the seeds. Each peer runs first. Ours then takes the
 least budget on a ladder whose error is no greater. Each gets one simulator and summary, in the
-form that it takes; ours is also timed one data set at a time. Run it in an environment with both:
-
-    uv venv --python 3.12 .venv-pyabc
-    uv pip install --python .venv-pyabc pyabc -e .
-    .venv-pyabc/bin/python benchmarks/abc_sequential.py
+form that it takes; ours is also timed one data set at a time.
 """
 
-import gc
 import logging
 import tempfile
-import time
-import warnings
 from functools import partial
 
 import numpy as np
 import pyabc
 import pymc as pm
 from scipy import stats
-from threadpoolctl import threadpool_limits
+from timing import on_one_core, timed
 
 import pymc_synlik as sl
 
@@ -104,10 +97,8 @@ def measure(run):
     """The mean error, count of simulations and CPU seconds."""
     rows = []
     for seed in SEEDS:
-        gc.collect()
-        simulate.count, start = 0, time.process_time()
-        result = run(seed)
-        seconds = time.process_time() - start
+        simulate.count = 0
+        seconds, result = timed(run, seed)
         rows.append([error(*result), simulate.count, seconds])
     return np.mean(rows, axis=0)
 
@@ -130,7 +121,5 @@ def main():
 
 
 if __name__ == "__main__":
-    for logger in ("pymc", "ABC"):
-        logging.getLogger(logger).setLevel(logging.ERROR)
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        main()
+    logging.getLogger("ABC").setLevel(logging.ERROR)
+    on_one_core(main)

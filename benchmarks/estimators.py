@@ -1,20 +1,12 @@
-"""Time each estimator against ELFI 0.8.8's on the same arrays, on one core.
-
-Run it in an environment that holds both. ELFI pins an older matplotlib, which is not used here:
-
-    uv venv --python 3.12 .venv-elfi
-    uv pip install --python .venv-elfi elfi==0.8.8 -e . --override <(echo "matplotlib<3.9")
-    .venv-elfi/bin/python benchmarks/estimators.py
-"""
+"""Time each estimator against ELFI 0.8.8's on the same arrays, on one core."""
 
 import time
 import timeit
-import warnings
 from functools import partial
 
 import numpy as np
 from elfi.methods.bsl import pdf_methods as elfi
-from threadpoolctl import threadpool_limits
+from timing import on_one_core
 
 import pymc_synlik as sl
 
@@ -71,5 +63,4 @@ def main():
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        main()
+    on_one_core(main)

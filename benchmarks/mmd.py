@@ -1,7 +1,4 @@
-"""Time `sl.mmd2` beside scikit-learn on one thread, and measure its memory at 50,000 points.
-
-Run with `python benchmarks/mmd.py` on a quiet machine.
-"""
+"""Time `sl.mmd2` beside scikit-learn on one thread, and measure its memory at 50,000 points."""
 
 import timeit
 import tracemalloc

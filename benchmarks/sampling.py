@@ -10,18 +10,16 @@ is charged for building the model, compiling and tuning. ELFI starts at the post
 
 import sys
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
-import arviz_stats
 import numpy as np
 import pymc as pm
-from threadpoolctl import threadpool_limits
+from mg1 import LIMITS, mg1
+from timing import ONE_CHAIN, QUIET, in_a_fresh_process, least_ess
 
 import pymc_synlik as sl
 
-SEEDS, OUR_DRAWS, ELFI_DRAWS = (1, 2, 3), 10_000, 10_000
+SEEDS, OUR_DRAWS, ELFI_DRAWS = (1, 2, 3), 20_000, 10_000
 
 
 @dataclass
@@ -41,6 +39,7 @@ PROBLEMS = {
     "g_and_k": Problem(sl.examples.g_and_k, [(0, 10)] * 4),
     "ricker": Problem(sl.examples.ricker, [(3, 5), (0, 0.8), (4, 20)]),
     "sir": Problem(sl.examples.sir, [(0.5, 5), (0.1, 1)], data=sl.examples.boarding_school),
+    "mg1": Problem(mg1, list(LIMITS.values())),
     "robust_mean": Problem(sl.examples.normal, None, {"robust": "mean"}, WIDE),
     "robust_variance": Problem(sl.examples.normal, None, {"robust": "variance"}, WIDE),
 }
@@ -49,9 +48,7 @@ PROBLEMS = {
 def ours(name, compiled, seed):
     problem, start = PROBLEMS[name], time.process_time()
     with problem.example.model(problem.data, compiled, **problem.options):
-        idata = pm.sample(
-            OUR_DRAWS, chains=1, random_seed=seed, quiet=True, compute_convergence_checks=False
-        )
+        idata = pm.sample(OUR_DRAWS, random_seed=seed, **ONE_CHAIN)
     seconds = time.process_time() - start
     draws = np.column_stack([idata.posterior[x][0] for x in problem.example.truth])
     return draws, seconds, int(idata.sample_stats["total_simulations"][0, -1])
@@ -83,8 +80,13 @@ def theirs(name, posterior, seed):
         kept = simulated[:, 0] > -1e300
         return pdf_methods.gaussian_syn_likelihood(simulated[kept], observed) + np.log(kept.mean())
 
+    # ELFI refuses a covariance whose statistics differ much in scale, so it gets them standardised.
+    centre = dict(zip(names, posterior.mean(axis=0), strict=True))
+    at_centre = sl.binding(centre, model=example.model(problem.data), **QUIET).binding
+    scale = np.sqrt(at_centre["cov"].values.diagonal())
+
     def summary(y):
-        rows = pipeline.statistics(y)
+        rows = pipeline.statistics(y) / scale
         return rows if example.given is None else np.where(example.given(y)[:, None], rows, -1e300)
 
     y = elfi.Simulator(simulate, *priors, observed=problem.data[None], name="y")
@@ -94,50 +96,38 @@ def theirs(name, posterior, seed):
         likelihood = pdf_methods.robust_likelihood(problem.options["robust"])
     sampler = elfi.BSL(model, n_sims, likelihood=likelihood, batch_size=n_sims, seed=seed)
     proposal = 2.38**2 / len(names) * np.atleast_2d(np.cov(posterior.T))
-    summary(problem.data[None])  # Loads the compiled summary.
     start = time.process_time()
     result = sampler.sample(ELFI_DRAWS, proposal, posterior.mean(axis=0), names, bar=False)
     seconds = time.process_time() - start
     return np.column_stack([result.samples[x] for x in names]), seconds, result.n_sim
 
 
-def on_one_core(run, *arguments):
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        return run(*arguments)
-
-
-def least_ess(draws):
-    return arviz_stats.ess(draws[None], chain_axis=0, draw_axis=1).min()
-
-
-def compare(name, fresh):
+def compare(name):
     runs = {
-        label: [fresh(ours, name, compiled, seed) for seed in SEEDS]
+        label: [in_a_fresh_process(ours, name, compiled, seed) for seed in SEEDS]
         for label, compiled in (("NumPy", False), ("Numba", True))
     }
     posterior = np.concatenate([draws for draws, _, _ in runs["NumPy"]])
-    runs["ELFI"] = [fresh(theirs, name, posterior, seed) for seed in SEEDS]
-    rates = {k: np.median([least_ess(x) / s for x, s, _ in rows]) for k, rows in runs.items()}
+    runs["ELFI"] = [in_a_fresh_process(theirs, name, posterior, seed) for seed in SEEDS]
+    bulk, tail = (
+        {k: np.median([least_ess(x, **kind) / s for x, s, _ in rows]) for k, rows in runs.items()}
+        for kind in ({}, {"method": "tail", "prob": 0.05})
+    )
     for label, rows in runs.items():
         ess, seconds, simulations = np.median([(least_ess(x), s, n) for x, s, n in rows], axis=0)
         pooled = np.concatenate([draws for draws, _, _ in rows])
         shift = np.abs((pooled.mean(axis=0) - posterior.mean(axis=0)) / posterior.std(axis=0)).max()
         stretch = np.abs(pooled.std(axis=0) / posterior.std(axis=0) - 1).max()
         print(
-            f"{name:<16}{label:<7}{ess:>7.0f}{seconds:>7.1f}{rates[label]:>8.1f}"
-            f"{rates[label] / rates['ELFI']:>7.1f}{simulations / ess:>10.0f}"
-            f"{shift:>10.2f}{stretch:>8.0%}",
+            f"{name:<16}{label:<7}{ess:>7.0f}{seconds:>7.1f}{bulk[label]:>8.1f}"
+            f"{bulk[label] / bulk['ELFI']:>7.1f}{tail[label] / tail['ELFI']:>7.1f}"
+            f"{simulations / ess:>10.0f}{shift:>10.2f}{stretch:>8.0%}",
             flush=True,
         )
 
 
-def main():
-    print("Medians of three seeds. The last columns are the largest gaps from the NumPy runs.")
-    print(f"{'':<23}    ESS  CPU s   ESS/s  ratio  sims/ESS  mean, sd      sd")
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for name in sys.argv[1:] or PROBLEMS:
-            compare(name, lambda *call: pool.submit(on_one_core, *call).result())
-
-
 if __name__ == "__main__":
-    main()
+    print("Medians of three seeds. The last columns are the largest gaps from the NumPy runs.")
+    print(f"{'':<23}    ESS  CPU s   ESS/s  ratio   tail  sims/ESS  mean, sd      sd")
+    for name in sys.argv[1:] or PROBLEMS:
+        compare(name)

@@ -101,7 +101,8 @@ def test_a_conflict_with_the_prior_is_not_blamed_on_the_model(diagnose_at, with_
     assert float(idata.matched_fit["t"]) == pytest.approx(4, abs=0.05)
 
 
-def test_ma1_on_stochastic_volatility(sample):
+@pytest.mark.parametrize("seed", range(4))
+def test_ma1_on_stochastic_volatility(sample, seed):
     rng, h, y = np.random.default_rng(0), -7.36, []
     for _ in range(100):
         h = -0.736 + 0.9 * h + 0.36 * rng.standard_normal()
@@ -116,7 +117,7 @@ def test_ma1_on_stochastic_volatility(sample):
             observed=y,
             summary=summary,
         )
-        idata = sl.diagnose(sample(300), **QUIET)
+        idata = sl.diagnose(sample(300), random_seed=seed, progressbar=False)
     assert flagged(idata) == ["autocovariance_0"]
     assert float(idata.pseudo_true["theta"].sel(distance="euclidean")) == pytest.approx(0, abs=0.03)
     assert idata.modes["theta"].values == pytest.approx([-0.9, 0.9], abs=0.1)

@@ -13,7 +13,7 @@ import pymc_synlik as sl
 
 @pytest.mark.parametrize("robust", ["mean", "variance"])
 def test_robust_terms_mix_and_single_out_the_variance(sample, with_moments, robust):
-    idata = sample(model=sl.examples.normal.model(with_moments(1, 3), robust=robust))
+    idata = sample(chains=4, model=sl.examples.normal.model(with_moments(1, 3), robust=robust))
     ess = az.ess(idata, var_names=["theta", "y_gamma"]).to_dataset()
     assert min(ess["theta"], ess["y_gamma"].min()) >= 400
     assert float(idata.posterior["theta"].mean()) == pytest.approx(1, abs=0.03)
@@ -33,9 +33,9 @@ def test_gamma_follows_a_prior_of_the_users_and_costs_no_simulation(sample, asse
             robust="mean",
             gamma_prior=pm.Normal.dist(0, 2),
         )
-        idata = sample()
+        idata = sample(250, tune=50)
     assert_law(idata.posterior["y_gamma"][..., 0], 3 * 4 / 5, np.sqrt(4 / 5), bias=0.01)
-    assert (idata.sample_stats["n_simulations"] == 2000).all()  # Two sweeps over the noise.
+    assert (idata.sample_stats["n_simulations"] == 8000).all()  # Eight sweeps over the noise.
 
 
 @pytest.mark.parametrize("nuts_sampler", ["pymc", "nutpie"])

@@ -12,6 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 @cache
 def _libraries() -> list:
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
+
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 

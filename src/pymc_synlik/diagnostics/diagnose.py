@@ -63,7 +63,8 @@ def diagnose(
         The result of any sampler on the model, or of `minimum_distance`.
     budget : int, optional
         A cap on all simulations. By default 100,000 for up to 5 parameters and 60 statistics,
-        and in proportion beyond. After `sample_emulated`, a quarter of that run's budget.
+        and in proportion beyond. After `sample_emulated`, a quarter of that run's budget, and at
+        least 2,500.
     n_replicates : int, optional
         Simulated data sets that calibrate the test: 10 d and at least 1,000, if `budget` allows.
     bounds : dict of name to (low, high), optional
@@ -89,15 +90,19 @@ def diagnose(
     ample = int(100_000 * max(1, (2 * p + 1) / 11) * max(1, d / 60))
     least = max(LEAST_BUDGET, 100 * d, 400 * p * ("emulator" not in groups_held))
     if budget is None and "emulator" in groups_held:
-        budget = max(settings_of(idata["emulator"])["budget"] // 4, least)
+        budget = max(settings_of(idata["emulator"])["budget"] // 4, least, 2500)
     budget = whole_number("budget", ample if budget is None else budget, least)
+    emulates = "emulator" in groups_held and budget < ample
+    cost = 5 if emulates else 10  # Of the budget, for each replicate.
     if n_replicates is None:
-        n_replicates = min(max(1000, 10 * d), budget // 10)
-    elif whole_number("n_replicates", n_replicates, max(100, 3 * d)) > budget // 10:
-        raise ValueError(f"n_replicates is {n_replicates}, which needs budget={10 * n_replicates}.")
+        n_replicates = min(max(1000, 10 * d), budget // cost)
+    elif whole_number("n_replicates", n_replicates, max(100, 3 * d)) > budget // cost:
+        raise ValueError(
+            f"n_replicates is {n_replicates}, which needs budget={cost * n_replicates}."
+        )
     for_abc = budget // 3 if "abc" in groups_held else 0
     case = Case(idata, problem, bounds, problem.spendable(budget) - for_abc, int(n_replicates))
-    if "emulator" in groups_held and budget < ample:
+    if emulates:
         case.search_on_emulator(ample)
     with problem.working("Diagnosing", budget, progressbar):
         groups = _groups(case, for_abc)

@@ -21,6 +21,7 @@ from pymc_synlik.diagnostics.wording import (
 from pymc_synlik.inference.results import settings_of
 
 _PRIOR_TAIL = 0.01
+_CLEAR = 0.01  # A p-value below this is a problem, and above it a warning.
 
 
 def is_rejected(idata: xr.DataTree) -> bool:
@@ -72,6 +73,13 @@ def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
             Severity.WARNING,
             f"{text.strip()} The robust term allows for that.",
             "To match it too, extend the model.",
+        )
+        return
+    if test["p_value"] >= _CLEAR:
+        yield Finding(
+            Severity.WARNING,
+            f"{text.strip()} The evidence is weak: 1 in 20 data sets rejects a correct model.",
+            "See whether the answer survives without the statistics in doubt, or a robust fit.",
         )
         return
     repair = (
@@ -174,7 +182,8 @@ def identification(idata: xr.DataTree) -> Iterator[Finding]:
     elif verdict == Identification.NOT_IDENTIFIED and "modes" not in idata:
         yield Finding(
             Severity.WARNING,
-            "Different parameters give the same mean summary, so θ* is not unique.",
+            "Different parameters give the same mean summary, as far as these simulations can "
+            "tell, so θ* may not be unique.",
             "Add a statistic that tells them apart, or narrow the prior.",
         )
 

@@ -36,9 +36,9 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
         text += ". One normal law cannot describe that, so the result is unreliable."
         if hidden := where((group["tail_probability"] < 0.02) & (abs(group["z_score"]) < 2)):
             row = group.to_dataset().sel(statistic=hidden[0])
+            share = min(1 - float(row["tail_probability"]) / 2, 0.999)
             text += (
-                f" The observed '{hidden[0]}' is beyond "
-                f"{1 - float(row['tail_probability']) / 2:.1%} of the simulations, though its "
+                f" The observed '{hidden[0]}' is beyond {share:.1%} of the simulations, though its "
                 f"z-score is only {float(row['z_score']):.1f}."
             )
         yield Finding(

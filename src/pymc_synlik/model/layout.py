@@ -23,6 +23,12 @@ class Layout:
 
     @classmethod
     def of(cls, variables: Sequence[Variable], shapes: Mapping[str, tuple]) -> "Layout":
+        for v in variables:
+            if not isinstance(v, pt.TensorVariable):
+                raise TypeError(
+                    f"{v.name} is a variable of pymc.dims, which pymc-synlik cannot sample. "
+                    "Declare it with pymc itself, as in pm.Normal(..., dims=...)."
+                )
         names = tuple(v.name for v in variables)
         return cls(
             names,

@@ -1,8 +1,4 @@
-"""PyTensor Ops for simulated summaries and their density, pure in parameters and seed.
-
-A term's log density is ``SyntheticLogDensity(estimator)(observed, simulated)``, and
-`summaries_of` gives those two tensors, so that you can build a density of your own on them.
-"""
+"""The Ops of a term's log density and of its predictive draws, pure in parameters and seed."""
 
 import numpy as np
 import pytensor.tensor as pt

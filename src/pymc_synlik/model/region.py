@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_synlik.core.search.surface import Box
-from pymc_synlik.model.graphs import depends_on, over_rows
+from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.problem import Problem
 
 # An unbounded prior is cut to its central interval with this much left out on each side.
@@ -135,28 +135,29 @@ class Region:
             points = np.empty((0, prior.layout.size))
         draws = points[:, problem.positions]
         draws = draws[np.isfinite(draws).all(axis=1)]
-        support = np.tile([[-np.inf], [np.inf]], problem.parameters.size)
-        for name, part in problem.parameters.slices.items():
-            support[:, part] = self._support(name, points[:100])
+        support = self._support()
         discrete = problem.parameters.discrete
         if len(draws):
             support[:, discrete] = draws.min(axis=0)[discrete], draws.max(axis=0)[discrete]
         return draws, support
 
-    def _support(self, name: str, points: np.ndarray) -> np.ndarray:
-        """The limits of the variable's transform, where they do not move with its parents."""
-        prior, kind = self._problem.prior, self._transform_name(name)
-        if kind != "interval":
-            return np.array(_SUPPORTS.get(kind or "", (-np.inf, np.inf)))[:, None]
-        value = prior.free_layout.names[prior.layout.names.index(name)]
-        base = prior.unconstrain(points) if len(points) else np.zeros((1, prior.free_layout.size))
-        ends = []
-        for far in (-1e4, 1e4):
-            base[:, prior.free_layout.slices[value]] = far
-            ends.append(prior.constrain(base)[0][:, prior.layout.slices[name]])
-        ordered = np.sort(ends, axis=0)
-        is_fixed = (ordered == ordered[:, :1]).all(axis=1)
-        return np.where(is_fixed, ordered[:, 0], [[-np.inf], [np.inf]])
+    def _support(self) -> np.ndarray:
+        """The limits of each variable's transform, where they do not move with its parents."""
+        model, layout = self._problem.model, self._problem.parameters
+        support, fixed = np.empty((2, layout.size)), {}
+        for name, part in layout.slices.items():
+            kind, rv = self._transform_name(name), model[name]
+            support[:, part] = np.array(_SUPPORTS.get(kind or "", (-np.inf, np.inf)))[:, None]
+            ends = (
+                model.rvs_to_transforms[rv].args_fn(*rv.owner.inputs) if kind == "interval" else ()
+            )
+            for side, end in enumerate(ends):
+                if end is not None and not depends_on(end := pt.as_tensor(end), model.basic_RVs):
+                    fixed[name, side] = end
+        shapes = dict(zip(layout.names, layout.shapes, strict=True))
+        for (name, side), end in zip(fixed, evaluate(list(fixed.values())), strict=True):
+            support[side, layout.slices[name]] = np.broadcast_to(end, shapes[name]).ravel()
+        return support
 
     def _transform_name(self, name: str) -> str | None:
         model = self._problem.model

@@ -70,10 +70,10 @@ class Simulator:
             map(np.array, c) if p.ndim > 1 else c for p, c in zip(params, columns, strict=True)
         ]
         data: list[np.ndarray] = []
-        for seed, arguments in zip(seeds, zip(*columns, repeat(shape)), strict=False):
+        for seed, arguments in zip(seeds, zip(repeat(rng), *columns, repeat(shape)), strict=False):
             reseed(state, seed)
             try:
-                y = fn(rng, *arguments)
+                y = fn(*arguments)
             except Exception as error:
                 raise CallFailed(len(data), len(data) + 1) from error
             self.drew_noise = self.drew_noise or noise.used

@@ -70,6 +70,19 @@ def test_ten_parameters_under_vague_priors(sample, assert_law):
         assert_law(draws[..., j], mean, np.sqrt(cov[j, j]), least_ess=400, bias=0.03)
 
 
+def test_thirty_parameters(sample, assert_law):
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((32, 30))
+    observed = design @ rng.standard_normal(30) + rng.standard_normal(32)
+    simulate = sl.batched(lambda rng, theta, size: theta @ design.T + rng.standard_normal(size))
+    with pm.Model():
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("theta", shape=30), observed=observed)
+        draws = sample(2000, chains=1).posterior["theta"].values
+    cov = np.linalg.inv(design.T @ design + np.eye(30))
+    for j, mean in enumerate(cov @ design.T @ observed):
+        assert_law(draws[..., j], mean, np.sqrt(cov[j, j]), least_ess=100, bias=0.03)
+
+
 def test_hierarchy_with_an_ordinary_likelihood(sample, assert_law):
     means, direct = np.array([48.0, 50.5, 53.0]), 49.0
     with pm.Model() as model:

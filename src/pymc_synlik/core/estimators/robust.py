@@ -59,7 +59,7 @@ class AdjustedNormal:
     def _inflated(self, gamma: np.ndarray) -> float:
         d = len(gamma)
         inflated = self.covariance.copy(order="F")
-        inflated.flat[:: d + 1] += gamma * gamma
+        inflated.flat[:: d + 1] += np.minimum(abs(gamma), 1e150) ** 2
         factor, info = lapack.dpotrf(inflated, lower=1, clean=0, overwrite_a=1)
         white, _ = lapack.dtrtrs(factor, self.residual, lower=1)
         value = -0.5 * (d * math.log(2 * math.pi) + white @ white) - np.log(factor.diagonal()).sum()

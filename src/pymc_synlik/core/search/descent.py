@@ -1,5 +1,6 @@
 """Local minimisation: solve the objective's local model within a trust region, and repeat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +28,12 @@ def descend(
     start: Local,
     free: np.ndarray | None = None,
     most_steps: int = 30,
+    known: Sequence[Point] = (),
 ) -> Point:
-    """The local minimum below `start`, moving only the `free` coordinates."""
+    """The local minimum below `start`, moving only the `free` coordinates.
+
+    A descent that is about to reach one of the `known` minima ends there.
+    """
     box, n = surface.box, len(start.rows)
     free = (box.width > 0) & (True if free is None else free)
     here, value, stencil = start, objective(start), None
@@ -49,6 +54,9 @@ def descend(
             gain = value - model.value(theta - here.theta)
             if (length <= resolution).all() or not gain > 0:
                 break
+            for point in known:
+                if point.value <= value and (abs(theta - point.theta) < surface.steps).all():
+                    return point
             there = surface.at(theta, n)
             achieved = (value - objective(there)) / gain
             if achieved > 0:

@@ -1,5 +1,6 @@
 """The global search: a design over the set, descents from its best points, then ties."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -112,14 +113,16 @@ class Search:
         if objective.is_noisy:  # As many more as leave each start a few steps.
             n = int(np.clip(surface.allowance / (40 * len(surface.steps) + 20), n, 8 * n))
         n = max(n, objective.least_sims)
-        points, thetas = [], self._starts(objective, starts or self.effort.starts)
+        points: list[Point] = []
+        thetas = self._starts(objective, starts or self.effort.starts)
         try:
             for i, theta in enumerate(thetas):
                 with surface.holding_back(surface.allowance * 0.5 * (i + 1 < len(thetas))):
-                    points.append(descend(surface, objective, surface.at(theta, n)))
+                    points.append(descend(surface, objective, surface.at(theta, n), known=points))
         except OutOfBudget:
             pass
-        found = self._judge(objective, errors=1).distinct(points)
+        # Minima that are parted in error merge once refined, but those merged in error are lost.
+        found = self._judge(objective, 0 if objective.least_ridge else 1).distinct(points)
         self._found = [point.theta for point in found[:2]] + self._found
         return found or [Point(Local(thetas[0], np.full((1, 1), np.nan)), np.inf)]
 
@@ -149,14 +152,16 @@ class Search:
         if surface.allowance < np.inf:  # About two stencils for each rival, and a few points.
             n = min(n, int(surface.allowance / (len(rivals) * (4 * len(surface.steps) + 6))))
         n = max(n, len(rivals[0].local.rows))
+        for_ridges = n * math.comb(len(rivals), 2)
         try:
             for i, rival in enumerate(rivals):
-                with surface.holding_back(surface.allowance * (1 - 1 / (len(rivals) - i))):
+                share = (surface.allowance - for_ridges) / (len(rivals) - i)
+                with surface.holding_back(surface.allowance - share if share < np.inf else 0):
                     point = descend(surface, objective, surface.at(rival.theta, n))
                 points.append(replace(point, stencil=point.stencil or rival.stencil))
         except OutOfBudget:
             points = rivals
-        return self._judge(objective).distinct(points)
+        return self._judge(objective, 1 if objective.least_ridge else ERRORS).distinct(points)
 
     def _starts(self, objective: Objective, count: int) -> list[np.ndarray]:
         """Minima of earlier objectives, then design points lower than all their neighbours."""
@@ -172,6 +177,8 @@ class Search:
             is_new = (gaps[i, picked] > (0 if self.surface.exact else 0.8 / count)).all()
             if is_new and (is_pit[i] or len(picked) < max(2, count // 2) or objective.is_noisy):
                 picked.append(i)
+        if objective.is_noisy and count > 2:  # Its rough values can slight a whole side of the set.
+            picked[count - 1 :] = [int(gaps[:, picked[: count - 1]].min(axis=1).argmax())]
         return [*self._found[: not objective.is_noisy], *thetas[picked]][:count]
 
     def _judge(self, objective: Objective, errors: float = ERRORS) -> Judge:

@@ -92,6 +92,7 @@ class Objective(ABC):
 
     name: str
     least_sims = 1
+    least_ridge = 0.0  # A lower rise between two minima does not part them.
     is_noisy = False  # Whether it rests on estimated variances, which few simulations give badly.
 
     def __call__(self, local: Local) -> float:
@@ -154,7 +155,7 @@ class MeanDistance(Objective):
 class Synthetic(Objective):
     """Minus the log synthetic likelihood of the statistics `kept`, modelled by Fisher scoring."""
 
-    name, is_noisy = "synthetic", True
+    name, is_noisy, least_ridge = "synthetic", True, 0.5
 
     def __init__(self, observed: np.ndarray, kept: np.ndarray) -> None:
         self.observed, self.kept, self.least_sims = observed[kept], kept, 8 * len(kept)

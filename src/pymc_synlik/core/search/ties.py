@@ -63,7 +63,8 @@ class Judge:
         `singular` says whether the Jacobian of b lacks full rank there.
         """
         box, least, met = self.surface.box, best, []
-        if best.stencil is None or (self.objective.is_strictly_convex and not singular):
+        is_curved = self.objective.is_strictly_convex or self.objective.is_noisy
+        if best.stencil is None or (is_curved and not singular):
             return best, []
         strides = np.maximum(self._strides(best.stencil, singular) * box.width, box.discrete)
         try:
@@ -141,4 +142,4 @@ class Judge:
             between = self.surface.at(box.snap(point.theta + 0.382 * gap), len(point.local.rows))
         except OutOfBudget:
             return True
-        return self.worse(between, point.local)
+        return self.worse(between, point.local, self.objective.least_ridge)

@@ -56,6 +56,9 @@ class Panels:
             )
         for i, title in enumerate(titles):
             self._on(i, "labelled_title", text=self.as_text(title))
+        if self.collection.backend == "matplotlib":
+            for axes in self.collection.viz["figure"].item().axes:
+                axes.locator_params(axis="x", nbins=5)  # More would overlap in a small panel.
 
     def as_text(self, text: str) -> str:
         """A user's name, made safe from the backend's markup."""

@@ -36,8 +36,8 @@ class Chain:
         self.state = target.state(x, keys)
         self._schedule = schedule(tune, target.has_context or len(self._learners) > 1)
         self._discrete = np.flatnonzero(target.layout.discrete)
-        # Parameters, γ and the noise hold each other back, so a robust draw visits each twice.
-        self._cycles = 2 if any(site.term.robust for site in target.sites) else 1
+        # Parameters, a γ that shifts the mean, and the noise hold each other back.
+        self._cycles = 8 if any(site.term.robust == "mean" for site in target.sites) else 1
         self._steps = self._kept = 0
         self._snapshots: list[list[np.ndarray]] = []
 
@@ -61,7 +61,7 @@ class Chain:
             )
             self.state = self.state._replace(x=x)
         total, moves, renewed = 0.0, 0, 0.0
-        for kernel in self.kernels * (1 if tune else self._cycles):
+        for kernel in self.kernels * self._cycles:
             before = kernel.renewals
             for _ in range(kernel.n_moves):
                 self.state, acceptance = kernel.move(target, self.state, rng, tune)
@@ -113,7 +113,7 @@ class Chain:
                     self.state = self.target.state(x, self._keys(), self.state)
         if not tune:
             for kernel in self.kernels:
-                kernel.freeze()
+                kernel.freeze(self._cycles)
 
     def _keys(self) -> dict[int, Keys]:
         return {i: estimate.keys for i, estimate in sorted(self.state.estimates.items())}

@@ -37,7 +37,7 @@ def make_kernels(target: Target, points: np.ndarray) -> list[Kernel]:
         kernels.append(Kernel(coords, terms, [] if coords[0] in gammas else _slots(target, terms)))
     for i, is_fed in enumerate(feeds[rest].any(axis=0)):
         # New noise alone costs only its block's simulations, so a sweep is as cheap as one move.
-        if (slots := _slots(target, [i])) and (not is_fed or target.sites[i].term.robust):
+        if (slots := _slots(target, [i])) and not is_fed:
             kernels.append(Kernel(np.array([], int), [i], slots, n_moves=len(slots)))
     return kernels
 

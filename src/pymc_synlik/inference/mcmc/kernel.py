@@ -11,10 +11,11 @@ from pymc_synlik.inference.mcmc.target import State, Target
 
 _BUFFER = 128  # Random numbers are drawn this many moves at a time.
 _MOST_MOVES = 8
-# A leap lands opposite the current point, with this correlation. Against independent leaps that
-# gives half as many effective draws again for means and medians, as many for tail quantiles, and
-# a third fewer for variances.
-_OVERRELAXATION = -0.7
+# A leap's correlation with the current point, by dimension. Landing opposite gives half as many
+# effective draws again as independent leaps for means and medians, as many for tail quantiles, and
+# a third fewer for variances. In many dimensions no fitted law is good enough for that, and leaps
+# that stay near give ten times as many.
+_DIMENSIONS, _CORRELATIONS = (8, 30), (-0.7, 0.7)
 # The estimate is noisiest in the tails, where a chain sticks unless proposals overshoot them.
 _WIDENING = 1.15
 
@@ -66,6 +67,7 @@ class Kernel:
     proposal: Mixture | None = None
 
     def __post_init__(self) -> None:
+        self._correlation = float(np.interp(len(self.coords), _DIMENSIONS, _CORRELATIONS))
         self.reset()
 
     def propose_from(self, fitted: Mixture) -> None:
@@ -92,10 +94,12 @@ class Kernel:
             drawn = next(self._draws)
         (u_kind, u_noise, u_slot, u_accept), key, numbers, step = drawn
         leaps = u_kind < self.share_leaps
-        new_noise = bool(self.slots) and (u_noise < self.share_new_noise or self.proposal is None)
+        # Far in a tail only a lucky seed is accepted, and only a walk that keeps it leads back.
+        share = self.share_new_noise if leaps else min(self.share_new_noise, 0.5)
+        new_noise = bool(self.slots) and (u_noise < share or self.proposal is None)
         here, x, log_ratio = state.x[self.coords], state.x.copy(), 0.0
         if self.proposal is not None and leaps:
-            x[self.coords], log_ratio = self.proposal.overrelax(here, _OVERRELAXATION, numbers)
+            x[self.coords], log_ratio = self.proposal.overrelax(here, self._correlation, numbers)
         elif self.proposal is not None:
             x[self.coords] = here + math.exp(self.log_stride) * step
         slot = self.slots[int(u_slot * len(self.slots))] if new_noise else None
@@ -109,8 +113,8 @@ class Kernel:
         self.renewals += new_noise
         return proposed, acceptance
 
-    def freeze(self) -> None:
-        """Choose the mix of moves, and their number for each draw, from those made in tuning."""
+    def freeze(self, cycles: int) -> None:
+        """Choose the mix of moves, and their number in each of a draw's `cycles`."""
         if self.proposal is None:
             self.renewals = 0
             return
@@ -126,7 +130,7 @@ class Kernel:
         self.share_leaps = float(np.clip(leap**2 / (leap**2 + walk**2), 0.1, 0.92))
         jump = self.share_leaps * leap + (1 - self.share_leaps) * walk
         # Enough moves that a default run of PyMC has a useful effective size.
-        self.n_moves = min(math.ceil(1.25 / jump), _MOST_MOVES)
+        self.n_moves = math.ceil(min(1.25 / jump, _MOST_MOVES) / cycles)
         self.renewals = 0
 
     def _record(self, leaps: bool, new: bool, acceptance: float, jump: np.ndarray) -> None:

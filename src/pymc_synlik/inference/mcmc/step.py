@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning
-from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
@@ -124,6 +123,3 @@ def _starts(model: pm.Model, target: Target, point: dict[str, np.ndarray]) -> np
             starts = starts[: len(draws)]
             starts[:, layout.positions(names)] = draws
     return starts
-
-
-STEP_METHODS.append(PseudoMarginal)

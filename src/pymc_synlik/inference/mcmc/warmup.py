@@ -61,6 +61,8 @@ class Learner:
         self.target, self.kernel, self.rng = target, kernel, rng
         self.p = len(kernel.coords)
         self.round_size = 40 + 20 * self.p
+        # In many dimensions the fitted curvature is worth far more than a round of points.
+        self._trust = 1 + self.p**2 / 2
 
     def search(self, x: np.ndarray, starts: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
         """Search from dispersed `starts`. Returns x moved to a mode, picked by its mass."""
@@ -108,8 +110,9 @@ class Learner:
     def finish(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
         """More rounds until the pool can carry the fit, then let the mixture grow."""
         wanted = min(60 + 20 * n_coefficients(self.p), 3 * self.round_size)
-        for _ in range(_MOST_ROUNDS):
-            if self._ess >= wanted:
+        for done in range(_MOST_ROUNDS):
+            is_futile = done > 1 and self._ess / done * _MOST_ROUNDS < self._trust / 4
+            if self._ess >= wanted or is_futile:
                 break
             self.learn(x, keys)
         if self._pool:
@@ -124,8 +127,7 @@ class Learner:
 
     def _refit(self, most_components: int) -> None:
         points, weights = map(np.concatenate, zip(*self._pool, strict=True))
-        # In many dimensions the fitted curvature is worth far more than a round of points.
-        self._fitted = grow(self._laplace, points, weights, 1 + self.p**2 / 2, most_components)
+        self._fitted = grow(self._laplace, points, weights, self._trust, most_components)
         self.kernel.propose_from(self._fitted)
 
     def _restart(self, x: np.ndarray, modes: list[Mode]) -> np.ndarray:
