@@ -2,7 +2,7 @@
 
 project = "pymc-synlik"
 copyright = "the pymc-synlik contributors"
-extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
+extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc"]
 exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
 html_theme, html_title = "furo", project
 

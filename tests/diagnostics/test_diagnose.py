@@ -124,6 +124,19 @@ def test_ma1_on_stochastic_volatility(sample, seed):
     assert "posterior has two modes" in text(idata)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_correct_model_whose_mean_says_nothing_is_not_rejected(diagnose_at, seed):
+    example = sl.examples.ma2
+    idata = diagnose_at(example.model(example.data(seed, 30)), **example.truth)
+    assert idata.misspecification["p_value"] > 0.01
+
+
+def test_an_outlier_is_found_where_the_mean_says_nothing(diagnose_at):
+    data = sl.examples.ma2.data(size=30)
+    data[12] += 9
+    assert "y[12]" in flagged(diagnose_at(sl.examples.ma2.model(data), **sl.examples.ma2.truth))
+
+
 def test_the_boarding_school(sample):
     with sl.examples.sir.model(sl.examples.boarding_school, given=None, n_sims=1000, compiled=True):
         plain = sl.diagnose(sample(), **QUIET)

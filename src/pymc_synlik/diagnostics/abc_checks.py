@@ -3,6 +3,7 @@
 from concurrent.futures import Executor
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -48,7 +49,7 @@ def own_objective(case: Case) -> list[Objective]:
     return [objective]
 
 
-def abc_groups(case: Case, targets: Targets, budget: int) -> dict[str, xr.Dataset]:
+def abc_groups(case: Case, targets: Targets, fit: np.ndarray, budget: int) -> dict[str, xr.Dataset]:
     """The checks of Frazier, Robert and Rousseau. Adds θ* of a whole-sample run to `targets`."""
     problem, stored = case.problem, checks.stored_distance(case.idata, case.problem)
     if isinstance(stored, SampleDistance):
@@ -60,8 +61,7 @@ def abc_groups(case: Case, targets: Targets, budget: int) -> dict[str, xr.Datase
         case.other_simulations += raw.n_simulations
     if budget < checks.LEAST_BUDGET:
         return {}
-    theta = case.region.expand(targets["mahalanobis"][1].theta)
-    group = checks.abc_checks(case.idata, problem, theta, budget)
+    group = checks.abc_checks(case.idata, problem, case.region.expand(fit), budget)
     if LABEL in targets:
         group["noise"] = _noise(*targets[LABEL])
     return {"abc_checks": stamp(group, **settings_of(group))}

@@ -128,12 +128,13 @@ def _groups(case: Case, for_abc: int) -> dict[str, xr.Dataset]:
         raise ValueError(
             "The simulations failed wherever the search looked. Pass bounds or more budget."
         )
+    minima = {name: minimum for name, (_, minimum) in targets.items()}
     with surface.holding_back(0.2 * (surface.allowance - case.pool_size)):
-        mismatch = Mismatch(case, targets["mahalanobis"][1].point)
+        mismatch = Mismatch(case, minima["mahalanobis"], minima.get("synthetic"))
     groups |= soundness.failure_group(case, int(min(2000, surface.allowance / 3)))
-    groups |= slice_groups(case, targets, surface.allowance)
+    groups |= slice_groups(case, targets, mismatch.fit, surface.allowance)
     if "abc" in case.idata.children:
-        groups |= abc_checks.abc_groups(case, targets, for_abc)
+        groups |= abc_checks.abc_groups(case, targets, mismatch.fit, for_abc)
     elif not {"estimate", "emulator"} & set(case.idata.children):
         groups |= soundness.noise_group(case)
     order = {name: i for i, name in enumerate(("euclidean", "scaled", "mahalanobis", "synthetic"))}

@@ -176,8 +176,8 @@ def identification(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.NOTE,
             "Different parameters give the same mean summary and differ only in its spread. The "
-            "synthetic likelihood learns from that, but minimum distance cannot, and θ* is not "
-            "unique.",
+            "synthetic likelihood learns from that, but minimum distance cannot, and only "
+            "the synthetic θ* means anything.",
         )
     elif verdict == Identification.NOT_IDENTIFIED and "modes" not in idata:
         yield Finding(

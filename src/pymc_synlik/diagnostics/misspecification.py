@@ -9,7 +9,9 @@ from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.mismatch import LinearFit, Verdict, assess, broken_identities, two_sided_tail
 from pymc_synlik.core.search.descent import Point, descend
-from pymc_synlik.core.search.objectives import MeanDistance
+from pymc_synlik.core.search.identification import Identification
+from pymc_synlik.core.search.minimise import Minimum
+from pymc_synlik.core.search.objectives import MeanDistance, Objective, Synthetic
 from pymc_synlik.core.search.surface import OutOfBudget, Stencil
 from pymc_synlik.diagnostics.case import Case
 from pymc_synlik.inference.results import parameter_group
@@ -19,23 +21,33 @@ _REFIT_SIMS = 200
 
 
 class Mismatch:
-    """Tests at the Mahalanobis fit, then drops suspects one at a time, refitting after each.
+    """Tests at the best fit, then drops suspects one at a time, refitting after each.
+
+    The fit is the Mahalanobis one, unless the summary's mean leaves θ loose. It may then have
+    drifted to where the noise is wrong, and the synthetic likelihood's fit takes its place.
 
     Attributes
     ----------
+    fit : ndarray
+        Where all the statistics were tested.
     stencil, pool
         The slopes of b and the successful simulations at the latest fit.
     """
 
-    def __init__(self, case: Case, start: Point) -> None:
+    def __init__(self, case: Case, by_mean: Minimum, by_law: Minimum | None) -> None:
         self.case, self.observed = case, case.problem.observed
         self.surface, self.pool = case.matcher.surface, case.matcher.noise
-        d = len(self.observed)
-        self.flagged, self.rival = np.zeros(d, bool), np.zeros(d, bool)
-        self.z, self.adjusted_p = np.zeros(d), np.ones(d)
-        self._settle(self._refit(start, np.arange(d)) if self._open_the_prior(start) else start)
-        self.first = verdict = self._assess()
-        self.p_value = verdict.p_value
+        other = by_law.point if by_law and by_law.point.stencil else None
+        if other and by_mean.identification == Identification.ONLY_BY_THE_LAW:
+            self._begin(other, follows_law=True)
+        else:
+            self._begin(by_mean.point, follows_law=False)
+            if other and self.first.p_value < LEVEL and self._is_worth_a_pool(other):
+                before = vars(self).copy()
+                self._begin(other, follows_law=True)
+                if self.first.p_value < LEVEL:
+                    vars(self).update(before)
+        verdict, self.p_value = self.first, self.first.p_value
         if self.flagged.any():  # An identity that held in every simulation fails in the data.
             self.p_value = self.adjusted_p[self.flagged] = 1 / (1 + len(self.pool))
         while verdict.p_value < LEVEL and verdict.adjusted_p.min() < LEVEL:
@@ -45,10 +57,18 @@ class Mismatch:
             rest = np.flatnonzero(~self.flagged)
             if not len(rest):
                 break
-            self._move(self._refit(self.point, rest))
+            if self._is_worth_a_pool(point := self._refit(self.point, rest)):
+                self._settle(point)
             verdict = self._assess()
         self.rival &= ~self.flagged
         self.rest_p_value = verdict.p_value
+
+    def _begin(self, start: Point, follows_law: bool) -> None:
+        d, self._follows_law = len(self.observed), follows_law
+        self.flagged, self.rival = np.zeros(d, bool), np.zeros(d, bool)
+        self.z, self.adjusted_p = np.zeros(d), np.ones(d)
+        self._settle(self._refit(start, np.arange(d)) if self._open_the_prior(start) else start)
+        self.first, self.fit = self._assess(), start.theta
 
     def _open_the_prior(self, start: Point) -> bool:
         """Open the sides where the fit rests on a limit that only the prior sets, if any."""
@@ -63,18 +83,20 @@ class Mismatch:
 
     def _refit(self, start: Point, among: np.ndarray) -> Point:
         case, surface = self.case, self.surface
-        objective = MeanDistance(case.noise_distance(self.pool, among))
+        objective: Objective = MeanDistance(case.noise_distance(self.pool, among))
+        if self._follows_law:
+            kept = among[independent_columns(successes(self.pool)[:, among])]
+            objective = Synthetic(self.observed, kept)
+        n = max(_REFIT_SIMS, objective.least_sims)
         with suppress(OutOfBudget), surface.holding_back(case.pool_size):
-            point = descend(surface, objective, surface.at(start.theta, _REFIT_SIMS), most_steps=8)
+            point = descend(surface, objective, surface.at(start.theta, n), most_steps=8)
             if point.stencil is not None:
                 return point
         return start
 
-    def _move(self, point: Point) -> None:
-        """Simulate a new pool only if the refit went far enough to need one."""
+    def _is_worth_a_pool(self, point: Point) -> bool:
         is_near = (np.abs(point.theta - self.point.theta) <= self.stencil.spans / 2).all()
-        if not is_near and self.case.can_afford_pool:
-            self._settle(point)
+        return not is_near and self.case.can_afford_pool
 
     def _settle(self, point: Point) -> None:
         surface = self.surface

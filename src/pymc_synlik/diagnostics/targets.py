@@ -83,13 +83,14 @@ def _modes(case: Case, minimum: Minimum) -> np.ndarray:
     return np.unique(visible, axis=0) if not len(minimum.flat_directions) else visible[:1]
 
 
-def slice_groups(case: Case, targets: Targets, most: float) -> dict[str, xr.Dataset]:
+def slice_groups(
+    case: Case, targets: Targets, fit: np.ndarray, most: float
+) -> dict[str, xr.Dataset]:
     """The binding function and the distances along each parameter, the others held at the fit."""
     surface, (p, d) = case.matcher.surface, (len(case.labels), len(case.problem.names))
     n = int(min(100, most / (p * _SLICE_POINTS)))
     if n < 8:
         return {}
-    fit = targets["mahalanobis"][1].theta
     shown = {
         name: x
         for name, (x, _) in targets.items()

@@ -100,7 +100,6 @@ def test_robust_forms_adjust_the_users_statistics(matrix, kind):
     assert adjusted(GAMMA) == pytest.approx(law.logpdf(OBSERVED))
     assert adjusted(GAMMA) == pytest.approx(adjusted.constant + parts.logpdf(adjusted.residual))
     np.testing.assert_allclose(adjusted.residual, (OBSERVED - mean) / sd)
-    np.testing.assert_allclose(adjusted.precision @ adjusted.covariance, np.eye(4), atol=1e-8)
 
 
 def test_robust_forms_check_their_arguments():

@@ -37,7 +37,7 @@ class Gaussian(Estimator):
         Take the correlation of the normal scores Φ⁻¹(rank / (m + 1)), which outliers barely move.
         The means and sds stay the sample's.
     whitening : array_like of shape (d, d) or True, optional
-        A matrix W. The other options then act on Ws, and log |det W| is added, so the result is
+        A matrix W. The other options then act on Ws, and ``log |det W|`` is added, so it is
         still a density of s (Priddle et al. 2022). True asks for PCA whitening of the correlation
         matrix of pilot simulations, less its entries of chance size. Without another option,
         whitening changes nothing.

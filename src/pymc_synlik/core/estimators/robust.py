@@ -39,12 +39,6 @@ class AdjustedNormal:
     constant: float
     normal: Normal
 
-    @property
-    def precision(self) -> np.ndarray:
-        """C⁻¹."""
-        whitener = self.normal.whitener
-        return whitener.T @ whitener
-
     def __call__(self, gamma: np.ndarray) -> float:
         gamma = np.asarray(gamma, dtype=float)
         if gamma.shape != self.residual.shape:

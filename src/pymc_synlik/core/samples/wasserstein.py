@@ -13,7 +13,7 @@ from pymc_synlik.core.samples.base import Measure, SampleDistance
 
 @dataclass(frozen=True)
 class Wasserstein(SampleDistance):
-    """The Wasserstein distance, (∫₀¹ |F⁻¹(u) − G⁻¹(u)|ᵖ du)^(1/p).
+    """The Wasserstein distance, ``(∫₀¹ |F⁻¹(u) − G⁻¹(u)|ᵖ du)^(1/p)``.
 
     For rows of several columns it is the **sliced** distance: the integral is averaged over the
     samples' projections on fixed directions. That costs one sort per direction at any sample

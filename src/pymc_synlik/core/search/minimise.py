@@ -59,26 +59,30 @@ class Minimum:
     identification: Identification
     n_starts: int
     near: list[Point]
+    unique: bool
 
     @property
     def theta(self) -> np.ndarray:
         return self.point.theta
 
-    @property
-    def unique(self) -> bool:
-        return not len(self.others)
-
 
 class Search:
     """Minimises any number of objectives over one surface, sharing their simulations.
 
-    `hints` are points worth trying besides a Sobol design, such as draws of the prior.
+    `hints` are points worth trying besides a Sobol design, such as draws of the prior. A noisy
+    objective ranks those badly, so it also descends from each of `guesses`.
     """
 
     def __init__(
-        self, surface: Surface, effort: Effort, hints: np.ndarray, rng: np.random.Generator
+        self,
+        surface: Surface,
+        effort: Effort,
+        hints: np.ndarray,
+        guesses: np.ndarray,
+        rng: np.random.Generator,
     ) -> None:
         self.surface, self.effort, self._hints, self._rng = surface, effort, hints, rng
+        self._guesses = surface.box.snap(guesses)
         self._found: list[np.ndarray] = []
 
     @cached_property
@@ -179,7 +183,9 @@ class Search:
                 picked.append(i)
         if objective.is_noisy and count > 2:  # Its rough values can slight a whole side of the set.
             picked[count - 1 :] = [int(gaps[:, picked[: count - 1]].min(axis=1).argmax())]
-        return [*self._found[: not objective.is_noisy], *thetas[picked]][:count]
+        if objective.is_noisy:
+            return [*self._guesses, *thetas[picked[:count]]]
+        return [*self._found[:1], *thetas[picked]][:count]
 
     def _judge(self, objective: Objective, errors: float = ERRORS) -> Judge:
         values = np.array([objective.rough(local) for local in self.design])
@@ -202,6 +208,8 @@ class Search:
         edge = np.minimum(theta - box.low, box.high - theta) <= 1e-7 * box.width
         nudged = theta + np.vstack([np.diag(surface.steps), -np.diag(surface.steps)]) / 10
         blocked = ~box.allows(box.snap(nudged)).reshape(2, -1).all(axis=0)
+        identification = self._identify(least, others, measured.stencil, rank < n_free)
+        is_blind = identification == Identification.ONLY_BY_THE_LAW and not objective.is_noisy
         return Minimum(
             Point(least.local, least.value, measured.stencil),
             location_error(surface, objective, measured),
@@ -210,9 +218,10 @@ class Search:
             null / np.linalg.norm(null, axis=1, keepdims=True),
             (edge | blocked) & (box.width > 0),
             rank,
-            self._identify(least, others, measured.stencil, rank < n_free),
+            identification,
             starts,
             near,
+            not (others or is_blind),
         )
 
     def _null(self, stencil: Stencil | None) -> np.ndarray:

@@ -11,6 +11,7 @@ from pymc_synlik.core.search.surface import Local, OutOfBudget, Stencil, Surface
 
 # A minimum counts as flat if it extends over this share of the set's width.
 FLAT_SHARE = 0.02
+_LONGEST = 0.25
 # A difference of up to this many Monte Carlo errors is a tie.
 ERRORS = 3.5
 
@@ -66,7 +67,10 @@ class Judge:
         is_curved = self.objective.is_strictly_convex or self.objective.is_noisy
         if best.stencil is None or (is_curved and not singular):
             return best, []
-        strides = np.maximum(self._strides(best.stencil, singular) * box.width, box.discrete)
+        shares = self._strides(best.stencil, singular)
+        if self.objective.is_noisy and np.max(shares) < _LONGEST:  # The spread tells what b cannot.
+            return best, []
+        strides = np.maximum(shares * box.width, box.discrete)
         try:
             for j in np.flatnonzero(box.width > 0).tolist():
                 nearby = [least.theta[j] + sign * strides[j] for sign in (-1, 1)]
@@ -90,7 +94,7 @@ class Judge:
         root = self.objective.information_root(stencil) * self.surface.box.width
         ridge = np.diag(1e-6 + 1e-12 * (root**2).sum(axis=0))
         sd = np.sqrt(np.abs(np.linalg.inv(root.T @ root + ridge).diagonal()))
-        return np.clip(20 * sd / np.sqrt(len(stencil.centre.rows)), FLAT_SHARE, 0.25)
+        return np.clip(20 * sd / np.sqrt(len(stencil.centre.rows)), FLAT_SHARE, _LONGEST)
 
     def _least_along(self, tied: Point, j: int, best: Point) -> Point:
         """Bisect for the least value of coordinate j that still ties."""

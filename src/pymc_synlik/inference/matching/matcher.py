@@ -58,7 +58,7 @@ class Matcher:
     allowance : float
         The simulations that all its work may take.
     hints : ndarray, optional
-        Points θ that are worth trying.
+        Points θ that are worth trying, the likeliest first.
     thorough : bool
         Whether to try twice as many points and descents.
     forgiving : bool
@@ -94,9 +94,9 @@ class Matcher:
         describe = _describer(observed_sample(problem)) if self.is_raw else None
         self.surface = Surface(simulate, region.box, binding is not None, describe, allowance)
         effort = self._effort(len(region.searched), thorough)
-        tried = [region.draws[: effort.design_points // 3]]
-        tried += [] if hints is None else [hints[:, region.searched]]
-        self.search = Search(self.surface, effort, np.vstack(tried[::-1]), problem.rng)
+        guesses = region.draws[:0] if hints is None else hints[:, region.searched]
+        tried = np.vstack([guesses, region.draws[: effort.design_points // 3]])
+        self.search = Search(self.surface, effort, tried, guesses[:1], problem.rng)
         self.noise_sims = int(min(max(1000, 20 * len(self.observed)), allowance / 12))
 
     def objective(self, distance: Any) -> Objective:
