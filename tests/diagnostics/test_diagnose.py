@@ -284,6 +284,19 @@ def test_the_budget_is_a_hard_cap(diagnose_at):
     assert flagged(idata) == ["kurtosis"]
 
 
+def test_a_result_for_other_data_is_refused(sample):
+    with pm.Model():
+        data, theta = pm.Data("data", np.arange(20.0)), pm.Normal("theta", 0, 9)
+        sl.SyntheticLikelihood(
+            "y", sl.examples.normal.simulator, theta, summary=np.mean, observed=data
+        )
+        chain, fit = sample(10, tune=10), sl.minimum_distance(**QUIET)
+        pm.set_data({"data": np.ones(20)})
+        for method, result in ((sl.diagnose, chain), (sl.diagnose, fit), (sl.sandwich, chain)):
+            with pytest.raises(ValueError, match="other data for y"):
+                method(result)
+
+
 def test_the_wrong_input_is_named():
     with sl.examples.normal.model():
         with pytest.raises(TypeError, match="sampler's result"):

@@ -57,6 +57,26 @@ def test_blocks_are_chosen_for_a_series(sample):
     assert float(adjusted.posterior["theta"].std()) == pytest.approx(np.sqrt(4 / 4000), rel=0.2)
 
 
+def test_a_bootstrap_that_would_ignore_covariates_is_refused(sample):
+    x = np.random.default_rng(0).standard_normal(200)
+    simulate = sl.batched(lambda rng, slope, size: slope[:, None] * x + rng.standard_normal(size))
+    with pm.Model():
+        summary, y = sl.summaries.regression(x), 5 * x + np.random.default_rng(1).normal(size=200)
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("slope", 0, 9), summary=summary, observed=y)
+        with pytest.raises(ValueError, match="a bootstrap would mislead"):
+            sl.sandwich(sample(200), **QUIET)
+
+
+def test_parameters_in_any_units(sample):
+    units = np.array([1e-8, 1e9, 1])
+    simulate = sl.batched(lambda rng, theta, size: theta / units + rng.standard_normal(size))
+    with pm.Model():
+        theta = pm.Normal("theta", 0, 100 * units)
+        sl.SyntheticLikelihood("y", simulate, theta, observed=np.zeros(3))
+        adjusted = sl.sandwich(sample(), "simulated", **QUIET)
+    np.testing.assert_allclose(adjusted.posterior["theta"].std(["chain", "draw"]), units, rtol=0.1)
+
+
 def test_refuses_what_it_cannot_adjust(sample):
     with sl.examples.normal.model(robust="mean"), pytest.raises(ValueError, match="robust term y"):
         sl.sandwich(sample(10, tune=10))

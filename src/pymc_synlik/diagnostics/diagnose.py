@@ -15,7 +15,7 @@ from pymc_synlik.diagnostics.case import Case
 from pymc_synlik.diagnostics.misspecification import Mismatch
 from pymc_synlik.diagnostics.summary_quality import summary_quality
 from pymc_synlik.diagnostics.targets import find_targets, slice_groups, target_groups
-from pymc_synlik.inference.results import labelled, mixing, settings_of, stamp
+from pymc_synlik.inference.results import check_same_data, labelled, mixing, settings_of, stamp
 from pymc_synlik.model.problem import Problem
 
 MAX_STATISTICS, MAX_PARAMETERS = 500, 100
@@ -80,6 +80,7 @@ def diagnose(
     {'mean': False, 'variance': True}
     """
     problem = abc_checks.read_for_diagnosis(idata, model, random_seed, executor)
+    check_same_data(idata, problem)
     p, d = problem.parameters.size, len(problem.names)
     if d > MAX_STATISTICS or p > MAX_PARAMETERS:
         raise ValueError(

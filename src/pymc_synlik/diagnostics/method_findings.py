@@ -85,7 +85,7 @@ def mixing(idata: xr.DataTree) -> Iterator[Finding]:
             f"shows a posterior of its own ({figures})."
         )
     step = "Raise n_sims." if is_stuck else "Draw for longer."
-    if is_rejected(idata) and not settings_of(record)["robust"]:
+    if is_rejected(idata) and "likelihood_noise" in idata and not settings_of(record)["robust"]:
         text += " That follows from the mismatch: far in the tail, the estimate is very noisy."
         step = "Repair the mismatch; more simulations would hardly help."
     is_bad = is_stuck or r_hat > 1.05 or not ess >= 50

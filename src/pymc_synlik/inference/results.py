@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from pymc.backends.arviz import coords_and_dims_for_inferencedata
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_observations
 
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
@@ -45,6 +45,30 @@ def parameter_group(
     if as_floats or not np.isfinite(vectors).all():
         layout = layout.as_floats()
     return labelled(problem, layout.unpack(vectors), leading)
+
+
+def draws_group(problem: Problem, points: np.ndarray, dim: str = "draw") -> xr.Dataset:
+    """The free variables and deterministics at `points`: as one chain, or along another `dim`."""
+    group = labelled(problem, problem.prior.values(points), {dim: range(len(points))})
+    return group.expand_dims(chain=[0]) if dim == "draw" else group
+
+
+def observed_group(problem: Problem) -> xr.Dataset:
+    simulated = {engine.name: engine.data for engine in problem.engines}
+    return labelled(problem, find_observations(problem.model) | simulated)
+
+
+def check_same_data(idata: xr.DataTree, problem: Problem) -> None:
+    """Refuse a result that was fitted to other data than the model now holds."""
+    held = idata["observed_data"] if "observed_data" in getattr(idata, "children", ()) else {}
+    for engine in problem.engines:
+        if engine.name in held and not np.array_equal(
+            held[engine.name].values.ravel(), engine.data.ravel(), equal_nan=True
+        ):
+            raise ValueError(
+                f"This result was fitted to other data for {engine.name} than the model now holds. "
+                "Put those data back with pm.set_data, or pass the model that was fitted."
+            )
 
 
 def draws_of(idata: xr.DataTree, layout: Layout, group: str = "posterior") -> np.ndarray:

@@ -8,18 +8,16 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_synlik.core import bootstrap
 from pymc_synlik.core.covariance import Moments, Normal, factorise
 from pymc_synlik.core.estimators.gaussian import Gaussian
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.options import one_of, whole_number
 from pymc_synlik.core.quadratic import fit_quadratic, n_coefficients
 from pymc_synlik.core.unavailable import Unavailable
-from pymc_synlik.inference.results import draws_of, is_well_mixed, labelled, stamp
+from pymc_synlik.inference.resampling import bootstrap_summaries, choose_block
+from pymc_synlik.inference.results import check_same_data, draws_of, is_well_mixed, labelled, stamp
 from pymc_synlik.model.graphs import over_rows
-from pymc_synlik.model.ideal import normal_simulator
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.simulation.data import as_data_set
 
 _REPLICATES = 1000
 
@@ -49,7 +47,8 @@ def sandwich(
         feed a simulator, and the model must have no ordinary likelihood.
     scores : {"bootstrap", "simulated"}
         Where Ω comes from. Resample the rows of the observed data if the model is wrong; that
-        suits independent draws and stationary series. Simulate data sets if only the working
+        suits identically distributed draws and stationary series, with no covariates or trend, and
+        terms that are independent of each other. Simulate data sets if only the working
         covariance is wrong, as under shrinkage.
     block_length : int, optional
         Of the bootstrap. By default 1 if the rows look independent, and otherwise from their
@@ -66,6 +65,7 @@ def sandwich(
     one_of("scores", scores, ("bootstrap", "simulated"))
     problem = Problem(model, random_seed, executor)
     _refuse_unsuitable(problem, idata)
+    check_same_data(idata, problem)
     prior, rng = problem.prior, problem.rng
     n_sims = (
         max(4000, 100 * len(problem.names))
@@ -73,15 +73,17 @@ def sandwich(
         else whole_number("n_sims", n_sims, 10)
     )
     blocks = (
-        [_block(e.data, block_length) for e in problem.engines] if scores == "bootstrap" else []
+        [choose_block(e.data, block_length) for e in problem.engines]
+        if scores == "bootstrap"
+        else []
     )
     points = draws_of(idata, prior.layout)
     draws = prior.unconstrain(points.reshape(-1, prior.layout.size))
     with problem.working("Simulating", None, progressbar):
+        centre = prior.constrain(np.median(draws, axis=0)[None])[0][0, problem.positions]
         if scores == "bootstrap":
-            summaries = _bootstrap_summaries(problem, blocks)
+            summaries = bootstrap_summaries(problem, blocks, centre, _REPLICATES)
         else:
-            centre = prior.constrain(np.median(draws, axis=0)[None])[0][0, problem.positions]
             summaries = problem.replicate(centre, _REPLICATES, problem.new_seed())
         summaries = successes(summaries)
         summaries = np.vstack(
@@ -124,10 +126,8 @@ def sandwich(
 
 
 def _refuse_unsuitable(problem: Problem, idata: xr.DataTree) -> None:
-    model, layout = problem.model, problem.prior.layout
-    obstacles = [
-        f"the likelihood {x.name}" for x in problem.prior.others if x not in model.potentials
-    ]
+    prior, layout = problem.prior, problem.prior.layout
+    obstacles = [f"the likelihood {x.name}" for x in prior.others if x not in prior.potentials]
     obstacles += [f"the robust term {term.name}" for term in problem.terms if term.robust]
     obstacles += [
         f"{name}, which feeds no simulator"
@@ -142,34 +142,6 @@ def _refuse_unsuitable(problem: Problem, idata: xr.DataTree) -> None:
             "synthetic likelihoods alone, in continuous parameters. robust='variance' on the "
             "term is the repair that works in any model."
         )
-
-
-def _block(data: np.ndarray, block_length: int | None) -> int:
-    if data.ndim == 0 or len(data) < 10:
-        raise ValueError(
-            f"The observed data have shape {data.shape}, and a bootstrap needs at least 10 rows. "
-            "Pass the data with their summary to the term, or use scores='simulated'."
-        )
-    if block_length is None:
-        return bootstrap.block_length(data)
-    if whole_number("block_length", block_length) > len(data) // 2:
-        raise ValueError(
-            f"block_length is {block_length}. Expected at most half of {len(data)} rows."
-        )
-    return int(block_length)
-
-
-def _bootstrap_summaries(problem: Problem, blocks: list[int]) -> np.ndarray:
-    columns = []
-    for term, engine, block in zip(problem.terms, problem.engines, blocks, strict=True):
-        if term.recipe.summary is None or term.recipe.simulator is normal_simulator:
-            raise ValueError(
-                f"{term.name}: its data are its statistics, so they cannot be resampled. Give the "
-                "term the data, a summary and a simulator, or use scores='simulated'."
-            )
-        batches = bootstrap.resamples(as_data_set(engine.data), block, _REPLICATES, problem.rng)
-        columns.append(np.concatenate([engine.pipeline.statistics(batch) for batch in batches]))
-    return np.hstack(columns)
 
 
 def _smooth_posterior(problem: Problem, summaries: np.ndarray, n_sims: int) -> Callable:
@@ -229,7 +201,8 @@ def _curvature(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By Newton steps: the mode, a root of Γ, and Ω in the coordinates that the root whitens."""
     mode, p = np.median(draws, axis=0), draws.shape[1]
-    root = _power(np.cov(draws.T) + np.diag((1e-6 * (np.abs(mode) + 1e-6)) ** 2), 0.5)
+    sd = draws.std(axis=0) + 1e-9 * np.abs(mode) + 1e-100
+    root = sd[:, None] * _power(np.cov((draws / sd).T) + 1e-6 * np.eye(p), 0.5)
     for _ in range(20):
         z = rng.standard_normal((n_coefficients(p) + 2, p))
         z = np.vstack([z, -z]) @ _power(

@@ -187,7 +187,8 @@ def summaries_at(
 def summaries_of(variable: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
     """The observed (d,) and simulated (n_sims, d) summaries of a `SyntheticLikelihood` variable.
 
-    Use them in a ``pm.Deterministic`` or a ``pm.Potential``. They share the term's simulations.
+    They share the term's simulations. Use them in a ``pm.Deterministic``, or in a ``pm.Potential``
+    under one of PyMC's own steps.
 
     Examples
     --------

@@ -19,6 +19,7 @@ from pytensor.tensor.type_other import NoneTypeT
 from pymc_synlik.model.graphs import NUMPY_MODE, depends_on, over_rows
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.rv import simulator_rvs
+from pymc_synlik.model.supports import cuts_support, in_range, one_turn
 
 
 class Prior:
@@ -29,14 +30,18 @@ class Prior:
 
     Attributes
     ----------
+    potentials : list of Variable
+        The model's, and one for each transform that cuts its variable's support, as `ordered` does.
     others : list of Variable
-        The ordinary likelihoods and potentials.
+        The ordinary likelihoods and `potentials`.
     """
 
     def __init__(self, model: pm.Model) -> None:
         self.model, terms = model, simulator_rvs(model)
         self.variables = [rv for rv in model.free_RVs if not hasattr(rv.tag, "serves_term")]
-        self.others = [rv for rv in model.observed_RVs if rv not in terms] + model.potentials
+        cuts = [in_range(model, rv) for rv in self.variables if cuts_support(model, rv)]
+        self.potentials = model.potentials + cuts
+        self.others = [rv for rv in model.observed_RVs if rv not in terms] + self.potentials
         self.value_vars = [model.rvs_to_values[rv] for rv in self.variables]
         shapes = model.eval_rv_shapes()
         self.layout = Layout.of(self.variables, shapes)
@@ -81,9 +86,9 @@ class Prior:
     @cached_property
     def log_factor_graphs(self) -> list[Variable]:
         """The log density of each free variable and then of each of `others`, from `inputs`."""
-        rvs = self.variables + [x for x in self.others if x not in self.model.potentials]
+        rvs = self.variables + [x for x in self.others if x not in self.potentials]
         logps = transformed_conditional_logp(rvs, rvs_to_values=self._values, rvs_to_transforms={})
-        return [x.sum() for x in logps + self.in_terms_of_inputs(list(self.model.potentials))]
+        return [x.sum() for x in logps + self.in_terms_of_inputs(self.potentials)]
 
     @cached_property
     def _log_priors(self) -> Callable:
@@ -121,6 +126,7 @@ class Prior:
             for rv, value in zip(self.variables, self.value_vars, strict=True)
             if (transform := self.model.rvs_to_transforms[rv]) is not None
         ]
+        jacobians += one_turn(self.model, self.value_vars)
         graphs = self.model.replace_rvs_by_values(self.variables + jacobians)
         return over_rows(self.free_layout, self.value_vars, graphs)
 

@@ -16,7 +16,7 @@ from pymc_synlik.core.threads import one_blas_thread
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.prior import Prior
-from pymc_synlik.model.rv import simulator_rvs
+from pymc_synlik.model.rv import refuse_potentials_on_noise, simulator_rvs
 from pymc_synlik.simulation.checks import CHECK_COST
 from pymc_synlik.simulation.dispatch import check_executor
 from pymc_synlik.simulation.engine import Engine
@@ -61,6 +61,7 @@ class Problem:
         rvs = simulator_rvs(model)
         if not rvs:
             raise ValueError("The model has no simulator. Declare one with sl.SyntheticLikelihood.")
+        refuse_potentials_on_noise(model)
         self.rng, self.executor = get_random_generator(random_seed, copy=False), executor
         self.prior = prior = Prior(model)
         self.rvs, self.terms = rvs, [rv.owner.op.term for rv in rvs]

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pymc_synlik.core.search.surface import Box
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.model.supports import in_range, transform_name
 
 # An unbounded prior is cut to its central interval with this much left out on each side.
 TAIL = 0.0005
@@ -160,8 +161,7 @@ class Region:
         return support
 
     def _transform_name(self, name: str) -> str | None:
-        model = self._problem.model
-        return getattr(model.rvs_to_transforms[model[name]], "name", None)
+        return transform_name(self._problem.model, self._problem.model[name])
 
     def _complete(self) -> None:
         """Set `searched`, and the affine map from those coordinates to θ."""
@@ -185,15 +185,12 @@ class Region:
     def _constraints(self, bounds: Mapping[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
         """Rules out points where a potential, or a prior that links parameters, is zero."""
         problem, prior = self._problem, self._problem.prior
-        potentials = prior.in_terms_of_inputs(list(problem.model.potentials))
-        checks = [x.sum() for x in potentials]
+        simplexes = [x for x in problem.parameters.names if self._transform_name(x) == "simplex"]
+        cuts = [in_range(problem.model, problem.model[name]) for name in simplexes]
+        checks = [x.sum() for x in prior.in_terms_of_inputs(prior.potentials + cuts)]
         for i, (rv, x) in enumerate(zip(prior.variables, prior.inputs, strict=True)):
             if x not in problem.inputs:
                 continue
-            kind = self._transform_name(x.name) or ""
-            if kind in ("ordered", "chain", "simplex"):
-                forward = problem.model.rvs_to_transforms[rv].forward(x, *rv.owner.inputs)
-                checks += [pt.log(~pt.isnan(y).any()) for y in prior.in_terms_of_inputs([forward])]
             parents = prior.in_terms_of_inputs(
                 [p for p in rv.owner.inputs if isinstance(p, pt.TensorVariable)]
             )

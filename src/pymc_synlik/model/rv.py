@@ -12,7 +12,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable, _support_poi
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.printing import str_for_dist
 from pymc.pytensorf import extract_obs_data
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Apply, Variable, ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_synlik.core.options import one_of
@@ -74,6 +74,18 @@ def _start(op: SimulatorRV, rv: Variable, rng: Variable, data: Variable, *_: Any
 def simulator_rvs(model: pm.Model) -> list[Variable]:
     """The model's observed variables that have a simulator."""
     return [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SimulatorRV)]
+
+
+def refuse_potentials_on_noise(model: pm.Model) -> None:
+    """Our methods draw the simulations' noise themselves, so nothing else may weigh it."""
+    terms = simulator_rvs(model)
+    seeds = [rv.owner.op.split(rv.owner.inputs)[0].get("seed") for rv in terms]
+    for x in model.potentials + [rv for rv in model.basic_RVs if rv not in terms + seeds]:
+        if not set(seeds).isdisjoint(ancestors([x], blockers=terms)):
+            raise ValueError(
+                f"{x.name} depends on a term's simulations, which pymc-synlik's methods cannot "
+                "follow. Sample this model with pm.sample(step=pm.Metropolis()) or pm.sample_smc()."
+            )
 
 
 def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarray]:

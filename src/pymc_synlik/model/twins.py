@@ -21,7 +21,7 @@ class Twins:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, model, prior = problem, problem.model, problem.prior
-        potentials = prior.in_terms_of_inputs([x.sum() for x in model.potentials])
+        potentials = prior.in_terms_of_inputs([x.sum() for x in prior.potentials])
         self._potentials = over_rows(prior.layout, prior.inputs, potentials)
         # The seed and γ play no part in a predictive draw.
         serving = {rv: pt.zeros_like(rv) for rv in model.free_RVs if rv not in prior.variables}

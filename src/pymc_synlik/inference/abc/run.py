@@ -16,7 +16,7 @@ from pymc_synlik.core.threads import one_blas_thread
 from pymc_synlik.inference.abc import particles
 from pymc_synlik.inference.abc.adjust import Adjustment, check_adjustable, search_cost
 from pymc_synlik.inference.abc.findings import degenerate, failures, like_the_prior
-from pymc_synlik.inference.abc.groups import abc_group, draws_group, observed_group
+from pymc_synlik.inference.abc.groups import abc_group
 from pymc_synlik.inference.abc.metric import Metric
 from pymc_synlik.inference.abc.particles import Accepted
 from pymc_synlik.inference.abc.source import Source, check_drawable
@@ -25,7 +25,7 @@ from pymc_synlik.inference.checkpoint import Arrays
 from pymc_synlik.inference.fingerprint import PROBE_COST
 from pymc_synlik.inference.ledger import Ledger
 from pymc_synlik.inference.partial import or_partial, warn
-from pymc_synlik.inference.results import as_tree, settings_of, stamp
+from pymc_synlik.inference.results import as_tree, draws_group, observed_group, settings_of, stamp
 from pymc_synlik.model.problem import Problem
 
 

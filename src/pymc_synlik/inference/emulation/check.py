@@ -5,9 +5,9 @@ To first order the true log synthetic likelihood exceeds the emulated one by the
 
     δ = zᵀe + ((zᵀe)² − ‖z‖² − ‖e‖² + d) / 2.
 
-So δ is a one-simulation estimate of the log importance weight. Its trend in θ says how far the
-posterior is off. Repeats at one point show structure too fine for the emulator, which it would
-otherwise pass off as noise.
+So δ is a one-simulation estimate of the log importance weight, of variance (‖z‖⁴ + d) / 2. Its
+trend in θ says how far the posterior is off. Repeats at one point show structure too fine for the
+emulator, which it would otherwise pass off as noise.
 """
 
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def check(
     """`summaries` has shape (points, repeats, d), and `posterior` holds draws of θ."""
     k, repeats, _ = summaries.shape
     rows, at = summaries.reshape(k * repeats, -1), thetas.repeat(repeats, axis=0)
-    delta, misfits = np.zeros(k), []
+    delta, variance, misfits = np.zeros(k), np.zeros(k), []
     for part in surrogate.parts:
         emulator, x = part.emulator, part.inputs(at)
         z = emulator.whiten(x, part.outputs(surrogate.problem.observed))[0]
@@ -67,6 +67,7 @@ def check(
         each = along + (along**2 - (z**2).sum(axis=1) - (e**2).sum(axis=1) + e.shape[1]) / 2
         chance = np.exp(emulator.log_success(x)).clip(0.05)
         delta += (np.where(ok, each + 1, 0) / chance - 1).reshape(k, repeats).mean(axis=1)
+        variance += (((z**2).sum(axis=1) ** 2 + e.shape[1]) / (2 * chance))[::repeats] / repeats
         misfits.append(
             _misfit(np.where(ok[:, None], e, 0).reshape(k, repeats, -1), ok.reshape(k, repeats))
         )
@@ -75,7 +76,8 @@ def check(
     sd = posterior.std(axis=0)
     z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
     # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
-    return Check(*_slope(z, delta), *_slope(z**2, delta), misfit[worst], misfit_error[worst])
+    shift, stretch = _slope(z, delta, variance), _slope(z**2, delta, variance)
+    return Check(*shift, *stretch, misfit[worst], misfit_error[worst])
 
 
 def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:
@@ -87,10 +89,14 @@ def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:
     return np.array([products.mean(axis=0), products.std(axis=0) / np.sqrt(len(products))])
 
 
-def _slope(features: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slope of `delta` on each column alone, and its sandwich standard error."""
-    x = features - features.mean(axis=0)
-    weights = x * reciprocal((x**2).sum(axis=0))
+def _slope(
+    features: np.ndarray, delta: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted slope of `delta` on each column alone, and its sandwich standard error."""
+    x = features - np.average(features, 0, 1 / variance)
+    weights = x / variance[:, None] * reciprocal((x**2 / variance[:, None]).sum(axis=0))
     slope = delta @ weights
-    residuals = (delta - delta.mean())[:, None] - x * slope
-    return slope, np.linalg.norm(weights * residuals, axis=0)
+    residuals = (delta - np.average(delta, 0, 1 / variance))[:, None] - x * slope
+    # Among few points, small residuals are luck. Large ones show summaries that are not normal.
+    errors = np.maximum(((weights * residuals) ** 2).sum(axis=0), variance @ weights**2)
+    return slope, np.sqrt(errors)

@@ -11,13 +11,12 @@ import xarray as xr
 from pymc_synlik.core.estimators.gaussian import Gaussian
 from pymc_synlik.core.estimators.unbiased import Unbiased
 from pymc_synlik.core.options import fits_in_memory, whole_number
-from pymc_synlik.inference.abc.groups import draws_group, observed_group
 from pymc_synlik.inference.emulation.check import Check, check
 from pymc_synlik.inference.emulation.rounds import Rounds
 from pymc_synlik.inference.fingerprint import PROBE_COST
 from pymc_synlik.inference.ledger import Ledger
 from pymc_synlik.inference.partial import or_partial, warn
-from pymc_synlik.inference.results import as_tree, stamp
+from pymc_synlik.inference.results import as_tree, draws_group, observed_group, stamp
 from pymc_synlik.model.problem import Problem
 
 MAX_STATISTICS = 200

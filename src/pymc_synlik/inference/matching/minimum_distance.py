@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.special import fdtrc, ndtri
 
 from pymc_synlik.core.covariance import Normal, fit_normal
-from pymc_synlik.core.distances import Quadratic, independent_columns
+from pymc_synlik.core.distances import Quadratic, independent_columns, reciprocal
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.options import between, whole_number
 from pymc_synlik.core.samples.base import SampleDistance
@@ -22,7 +22,7 @@ from pymc_synlik.core.search.objectives import MeanDistance, WholeSample
 from pymc_synlik.core.search.surface import Stencil
 from pymc_synlik.inference.matching.matcher import Matcher, observed_sample, read_model
 from pymc_synlik.inference.matching.pseudo_true import search_groups
-from pymc_synlik.inference.results import as_tree, parameter_group
+from pymc_synlik.inference.results import as_tree, observed_group, parameter_group
 from pymc_synlik.model.region import Region
 
 _RESAMPLES = 200
@@ -113,7 +113,7 @@ def minimum_distance(
     ends = region.expand(minimum.theta) + np.outer([-z, z], error)
     groups["interval"] = parameter_group(problem, ends, {"bound": ["low", "high"]}, True)
     groups["interval"].attrs["ci_prob"] = ci_prob
-    return as_tree(groups)
+    return as_tree(groups | {"observed_data": observed_group(problem)})
 
 
 def _refits(
@@ -126,8 +126,9 @@ def _refits(
     """
     distance, jacobian, gaps = objective.distance, stencil.jacobian, noise - noise.mean(axis=0)
     if isinstance(distance, Quadratic):
-        slope = distance.weigh(jacobian.T).T * stencil.spans
-        return np.linalg.lstsq(slope, distance.weigh(gaps).T)[0].T * stencil.spans
+        slope = distance.weigh(jacobian.T).T
+        unit = reciprocal(np.linalg.norm(slope, axis=0))  # Statistics come in any units.
+        return np.linalg.lstsq(slope * unit, distance.weigh(gaps).T)[0].T * unit
     width = region.box.width
     models = (objective.linear(distance.observed - gap, jacobian) for gap in gaps[: 2 * _RESAMPLES])
     return np.array([model.solve(-width, width) for model in models])

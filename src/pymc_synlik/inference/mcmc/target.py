@@ -14,7 +14,9 @@ from pymc_synlik.core.unavailable import Unavailable
 from pymc_synlik.model.distribution import SyntheticRV
 from pymc_synlik.model.graphs import depends_on, evaluate
 from pymc_synlik.model.layout import Layout
+from pymc_synlik.model.rv import refuse_potentials_on_noise
 from pymc_synlik.model.seed import key_tuple
+from pymc_synlik.model.supports import one_turn
 from pymc_synlik.model.term import Batch
 
 type Keys = tuple[int, ...]
@@ -112,7 +114,9 @@ class Target:
         variables = [v for v in step_vars if v.name not in seeds]
         self.layout = Layout.of(variables, {name: np.shape(v) for name, v in point.items()})
         rest = [x for x in model.basic_RVs + model.potentials if x not in rvs]
+        refuse_potentials_on_noise(model)
         factors = [x.sum() for x in model.logp(rest, sum=False) if depends_on(x, variables)]
+        factors += one_turn(model, variables)
         moving = [x for site in self.sites for x in site.moving]
         self._place(model, moving, point)
         pieces = [pt.add(np.float64(0), 0, *factors), *moving]
