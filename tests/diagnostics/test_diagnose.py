@@ -131,10 +131,14 @@ def test_a_correct_model_whose_mean_says_nothing_is_not_rejected(diagnose_at, se
     assert idata.misspecification["p_value"] > 0.01
 
 
-def test_an_outlier_is_found_where_the_mean_says_nothing(diagnose_at):
-    data = sl.examples.ma2.data(size=30)
-    data[12] += 9
-    assert "y[12]" in flagged(diagnose_at(sl.examples.ma2.model(data), **sl.examples.ma2.truth))
+def test_an_outlier_is_mostly_found_where_the_mean_says_nothing(diagnose_at):
+    """It can drag the fit to where neighbours are so correlated that they take the blame."""
+    example, spike = sl.examples.ma2, 9 * (np.arange(30) == 12)
+    results = [
+        diagnose_at(example.model(example.data(i, 30) + spike), **example.truth) for i in range(5)
+    ]
+    assert all(idata.misspecification["p_value"] < 0.01 for idata in results)
+    assert sum(flagged(idata) == ["y[12]"] for idata in results) >= 3
 
 
 def test_the_boarding_school(sample):

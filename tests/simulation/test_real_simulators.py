@@ -155,6 +155,8 @@ def test_gaps_go_into_every_simulation(sampler, masked):
     with toy(observed=observed, summary=sl.batched(lambda y: np.nanmean(y, axis=1))) as model:
         assert_posterior(sampler(), DATA[:10].sum() / 10.25, 10.25**-0.5)
     assert [rv.name for rv in model.free_RVs] == ["mu", "y_seed"]
+    predicted = pm.draw(model["y"], 2, random_seed=1, mode="FAST_COMPILE")
+    assert (np.isnan(predicted) == gaps).all()
     with pytest.raises(ValueError, match="skips NaN"):
         toy(observed=observed, summary=np.mean)
 

@@ -28,6 +28,12 @@ def is_rejected(idata: xr.DataTree) -> bool:
     return bool(idata["misspecification"]["p_value"] < LEVEL)
 
 
+def is_out_of_reach(idata: xr.DataTree) -> bool:
+    """Whether the model is clearly rejected, with no robust term to allow for that."""
+    is_robust = settings_of(idata["diagnosis"])["robust"]
+    return bool(idata["misspecification"]["p_value"] < _CLEAR) and not is_robust
+
+
 def posterior_sd(idata: xr.DataTree) -> dict[str, float]:
     return idata["diagnosis"]["sd"].to_series().to_dict()
 
@@ -82,15 +88,15 @@ def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
             "See whether the answer survives without the statistics in doubt, or a robust fit.",
         )
         return
-    repair = (
-        "adjust='robust' to sample_abc"
-        if settings["method"] == "abc"
-        else "robust='variance' to the term"
-    )
+    repair = "pass robust='variance' to the term"
+    if settings["method"] == "abc":
+        repair = "pass adjust='robust' to sample_abc"
+    elif {"emulator", "estimate"} & set(idata.children):
+        repair = "drop those statistics, or use pm.sample with robust='variance' on the term,"
     yield Finding(
         Severity.PROBLEM,
         text.strip(),
-        f"Extend the model, or pass {repair} to fit what it can match.",
+        f"Extend the model, or {repair} to fit what it can match.",
     )
 
 
@@ -129,16 +135,22 @@ def pseudo_true(idata: xr.DataTree) -> Iterator[Finding]:
         return
     mean = idata["diagnosis"]["mean"].to_series()
     gap = max(abs(mean[k] - target[k]) / max(sd[k], 1e-300) for k in sd)
-    is_far = gap > 2 and "modes" not in idata
+    is_far = gap > 2 and "modes" not in idata and (label is None or _is_sharp(idata, label, gap))
     text += f"This result should centre on {name}, {point(target, sd)}"
-    text += (
-        ", one of several modes."
-        if "modes" in idata
-        else f", and lies {gap:.1f} of its sds from it."
-    )
+    text += ", one of several modes." if "modes" in idata else f". It is {gap:.1f} sds away."
     severity = Severity.WARNING if is_far else Severity.NOTE if is_rejected(idata) else Severity.OK
-    step = "A strong prior explains that; otherwise do not trust these draws." if is_far else ""
-    yield Finding(severity, text, step)
+    step = "A strong prior or another likelihood explains that; otherwise distrust the draws."
+    if "posterior" not in idata:
+        step = "One of the two searches has missed the minimum. Narrow the bounds."
+    yield Finding(severity, text, step if is_far else "")
+
+
+def _is_sharp(idata: xr.DataTree, label: str, gap: float) -> bool:
+    """Whether θ* is a single inner point, known well enough to judge a result `gap` sds away."""
+    row, sd = idata["misspecification"].to_dataset().sel(distance=label), posterior_sd(idata)
+    errors = elements(idata["pseudo_true_error"].to_dataset().sel(distance=label))
+    is_blurred = any(3 * errors[k] > (gap - 2) * sd[k] for k in sd)
+    return bool(row["unique"]) and not (row["on_boundary"] or is_blurred)
 
 
 def modes(idata: xr.DataTree) -> Iterator[Finding]:
@@ -168,8 +180,8 @@ def identification(idata: xr.DataTree) -> Iterator[Finding]:
             )
         yield Finding(
             Severity.WARNING,
-            f"No statistic informs {listed(dict.fromkeys(phrases))}, so there the posterior is "
-            "the prior.",
+            f"No statistic informs {listed(dict.fromkeys(phrases))}, so the data say "
+            "nothing of it.",
             "Add a statistic that moves with it, or fix it.",
         )
     elif verdict == Identification.ONLY_BY_THE_LAW:
@@ -180,6 +192,9 @@ def identification(idata: xr.DataTree) -> Iterator[Finding]:
             "the synthetic θ* means anything.",
         )
     elif verdict == Identification.NOT_IDENTIFIED and "modes" not in idata:
+        rank = test["rank"].sel(distance="mahalanobis")
+        if "posterior" in idata and rank < quality.sizes["parameter"]:
+            return  # Noise hid a slope. The posterior shows that no direction is uninformed.
         yield Finding(
             Severity.WARNING,
             "Different parameters give the same mean summary, as far as these simulations can "
@@ -204,12 +219,14 @@ def prior_conflict(idata: xr.DataTree) -> Iterator[Finding]:
             f"The data ask for {point({k: fit[k] for k in far}, sd)}, {place}.{blame}",
             f"Widen the prior of {listed(far)}, and check the data's units.",
         )
-    elif idata["misspecification"]["on_boundary"].sel(distance="mahalanobis") and is_rejected(
-        idata
-    ):
-        yield Finding(
-            Severity.NOTE, "The closest fit lies on the boundary of the parameters searched."
-        )
+    elif is_rejected(idata):
+        low, high = np.array(settings_of(idata["diagnosis"])["bounds"])
+        if len(edge := fit[np.minimum(abs(fit - low), abs(high - fit)) < 1e-6 * (high - low)]):
+            yield Finding(
+                Severity.NOTE,
+                f"The closest fit has {point(edge.to_dict(), sd)}, on the search's edge.",
+                "The model may lack what that limit stands for.",
+            )
 
 
 def robust(idata: xr.DataTree) -> Iterator[Finding]:
@@ -225,5 +242,5 @@ def robust(idata: xr.DataTree) -> Iterator[Finding]:
                 f"The robust adjustment was needed for {sizes}, where the prior expects about "
                 f"{float(abs(prior).median()):.1f}.",
             )
-        else:
+        elif not is_rejected(idata):
             yield Finding(Severity.OK, f"No statistic needed the robust adjustment {name}.")

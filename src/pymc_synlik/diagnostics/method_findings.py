@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.diagnostics.fit_findings import is_rejected
+from pymc_synlik.diagnostics.fit_findings import is_out_of_reach, is_rejected
 from pymc_synlik.diagnostics.misspecification import LEVEL
 from pymc_synlik.diagnostics.wording import (
     Finding,
@@ -54,8 +54,8 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.WARNING if severe else Severity.NOTE,
             f"The simulations of {kinds} are {'far from' if severe else 'not quite'} normal.",
-            "Transform them in the summary, or pass estimator=sl.Transformed() or "
-            "sl.Semiparametric().",
+            "Transform them in the summary, as by a log."
+            + " Or pass estimator=sl.Semiparametric() to the term." * ("sample_stats" in idata),
         )
     elif group["joint_kind"] == "heavy-tailed" and settings["gaussian"]:
         yield Finding(
@@ -81,11 +81,11 @@ def mixing(idata: xr.DataTree) -> Iterator[Finding]:
     text = f"The chains did not mix well ({figures})."
     if is_stuck:
         text = (
-            f"A chain drew new simulation noise at only {renewals:.1%} of its draws, so each chain "
-            f"shows a posterior of its own ({figures})."
+            f"A chain renewed only {renewals:.1%} of its simulation noise at each draw, so each "
+            f"chain shows a posterior of its own ({figures})."
         )
-    step = "Raise n_sims." if is_stuck else "Draw for longer."
-    if is_rejected(idata) and "likelihood_noise" in idata and not settings_of(record)["robust"]:
+    step = "Double n_sims, and tune for longer." if is_stuck else "Draw for longer."
+    if is_out_of_reach(idata) and "likelihood_noise" in idata:
         text += " That follows from the mismatch: far in the tail, the estimate is very noisy."
         step = "Repair the mismatch; more simulations would hardly help."
     is_bad = is_stuck or r_hat > 1.05 or not ess >= 50
@@ -95,7 +95,7 @@ def mixing(idata: xr.DataTree) -> Iterator[Finding]:
 def noise(idata: xr.DataTree) -> Iterator[Finding]:
     if "likelihood_noise" not in idata:
         return
-    group, settings = idata["likelihood_noise"].to_dataset(), settings_of(idata["diagnosis"])
+    group = idata["likelihood_noise"].to_dataset()
     per_block = group["loglik_sd"] / np.sqrt(group["noise_blocks"])
     row = group.isel(term=int(per_block.argmax("term")))
     name, sd, n_sims = row["term"].item(), float(row["loglik_sd"]), int(row["n_sims"])
@@ -110,8 +110,9 @@ def noise(idata: xr.DataTree) -> Iterator[Finding]:
             "Raise n_sims, and remove constant or repeated statistics.",
         )
     elif per_block.max() <= 1.8:
-        yield Finding(Severity.OK, f"{text}, which is low enough.")
-    elif is_rejected(idata) and not settings["robust"]:
+        is_stuck = idata["diagnosis"].get("noise_renewals", 1) < LEAST_RENEWALS
+        yield from [] if is_stuck else [Finding(Severity.OK, f"{text}, which is low enough.")]
+    elif is_out_of_reach(idata):
         yield Finding(Severity.NOTE, f"{text}, because the data are out of reach.")
     else:
         enough = float(row["recommended_n_sims"])
@@ -131,7 +132,9 @@ def failures(idata: xr.DataTree) -> Iterator[Finding]:
         "fail or miss the condition" if settings_of(idata["diagnosis"])["conditioned"] else "fail"
     )
     rate = float(group["rate"].sel(source="posterior"))
-    text = f"Under the posterior, {rate:.1%} of simulations {verb}; the likelihood allows for that."
+    text = f"Near this result, {rate:.1%} of simulations {verb}, which the fit allows for."
+    if rate < 0.001:
+        text = f"Near this result, hardly any simulations {verb}."
     for source in group["source"].values:
         rates, edges = (group[name].sel(source=source).values for name in ("binned_rate", "edges"))
         j = int(np.ptp(rates, axis=1).argmax())
@@ -139,8 +142,8 @@ def failures(idata: xr.DataTree) -> Iterator[Finding]:
         if np.ptp(rates[j]) > 6 * np.sqrt(mean * (1 - mean) / count):
             k = int(rates[j].argmax())
             text += (
-                f" Under the {source} the rate runs from {rates[j].min():.0%} up to "
-                f"{rates[j, k]:.0%}, for {group['parameter'].values[j]} between "
+                f" Under the {source} the rate is highest, at {rates[j, k]:.0%}, "
+                f"for {group['parameter'].values[j]} between "
                 f"{number(edges[j, k])} and {number(edges[j, k + 1])}."
             )
             break
@@ -163,9 +166,9 @@ def summary_quality(idata: xr.DataTree) -> Iterator[Finding]:
         if (names := where(group["kind"] == kind))
     ]
     if parts:
-        dropped = where(~group["suggested"].astype(bool))
+        dropped = where(~group["suggested"].astype(bool) & (group["kind"] != "informative"))
         step = (
-            f"For the fit alone, {quoted(dropped)} can go. A weak statistic still tests the model."
+            f"For the fit alone, {quoted(dropped)} can go, at the price of a weaker test."
             if dropped
             else ""
         )
@@ -191,14 +194,15 @@ def abc(idata: xr.DataTree) -> Iterator[Finding]:
     curve, gap = checks["acceptance_p_value"], checks["gap_p_value"]
     text = (
         f"The acceptance rate {'lies below' if curve < LEVEL else 'agrees with'} that of data "
-        f"from the model (p = {probability(curve)}). Regression adjustment moves the posterior's "
-        f"moments by {number(checks['gap'])}, against a cut-off of {number(checks['gap_cutoff'])}."
+        f"from the model (p = {probability(curve)}). A regression adjustment would move the "
+        f"posterior {'further' if gap < LEVEL else 'no further'} than for such data "
+        f"(p = {probability(gap)})."
     )
     if min(curve, gap) < LEVEL / 2:
         yield Finding(
             Severity.WARNING,
             text,
-            "Both are signs of misspecification. Use adjust='robust' or none.",
+            "That is a sign of misspecification. Use adjust='robust' or none.",
         )
     else:
         yield Finding(Severity.OK, text)

@@ -126,7 +126,7 @@ def _distance_table(idata: xr.DataTree) -> Table:
 
 def _statistic_table(idata: xr.DataTree) -> Table:
     test, kinds = idata["misspecification"].to_dataset(), idata["summary_quality"]["kind"].values
-    rows = [["statistic", "observed", "fitted", "z", "tail", "matched", "kind"]]
+    rows = [["statistic", "observed", "fitted", "z", "tail", "z given rest", "matched", "kind"]]
     order = np.arange(len(kinds))
     if len(kinds) > _MOST_ROWS:
         order = np.lexsort((-np.abs(test["z_score"].values), ~test["flagged"].values))
@@ -135,6 +135,7 @@ def _statistic_table(idata: xr.DataTree) -> Table:
         numbers = [number(row["observed"]), number(row["fitted"]), f"{float(row['z_score']):z.1f}"]
         verdicts = [
             probability(row["tail_probability"]),
+            f"{float(row['conditional_z']):z.1f}",
             "NO" if row["flagged"] else "yes",
             kinds[j],
         ]

@@ -56,6 +56,7 @@ def target_groups(case: Case, targets: Targets) -> tuple[dict[str, xr.Dataset], 
         ],
         "unique": [m.unique for m in minima],
         "on_boundary": [bool(m.on_boundary.any()) for m in minima],
+        "rank": [m.rank for m in minima],
         "identification": [str(m.identification) for m in minima],
     }
     return groups, xr.Dataset({name: ("distance", x) for name, x in columns.items()}, along)
@@ -91,11 +92,7 @@ def slice_groups(
     n = int(min(100, most / (p * _SLICE_POINTS)))
     if n < 8:
         return {}
-    shown = {
-        name: x
-        for name, (x, _) in targets.items()
-        if name in ("euclidean", "scaled", "mahalanobis")
-    }
+    shown = {x: targets[x][0] for x in ("euclidean", "scaled", "mahalanobis") if x in targets}
     marks = np.vstack([case.draws, *[p.theta for _, m in targets.values() for p in m.near]])
     margin = np.maximum(np.ptp(marks, axis=0), 6 * surface.steps)
     ends = case.region.box.snap(np.array([marks.min(axis=0) - margin, marks.max(axis=0) + margin]))

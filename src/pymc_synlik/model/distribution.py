@@ -80,8 +80,8 @@ def SyntheticLikelihood(
     *params : tensor_like
         Model variables, expressions of them, or constants.
     observed : array_like or pm.Data
-        NaN and masked values are gaps, and each simulation gets the same gaps. A single column
-        counts as a vector.
+        NaN and masked values are gaps, and each simulation and predictive draw gets the same gaps.
+        A single column counts as a vector.
     summary : callable, optional
         Maps a data set to a number, a vector, or a dict of them whose keys name the statistics.
         By default the statistics are the data themselves.

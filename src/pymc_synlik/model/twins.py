@@ -53,13 +53,8 @@ class Twins:
         raise ValueError(f"None of {_ATTEMPTS} draws of the prior gave data with a finite summary.")
 
     def _admit(self, data: dict[str, np.ndarray]) -> bool:
-        for engine in self._problem.engines:
-            y = data[engine.name]
-            if not np.isfinite(engine.pipeline.summaries(as_data_set(y)[None].copy())).all():
-                return False
-            if engine.pipeline.gaps is not None:
-                y[np.isnan(engine.data)] = np.nan
-        return True
+        batches = [(e, as_data_set(data[e.name])[None].copy()) for e in self._problem.engines]
+        return all(np.isfinite(engine.pipeline.summaries(y)).all() for engine, y in batches)
 
 
 def with_data(model: pm.Model, data: Mapping[str, np.ndarray]) -> pm.Model:

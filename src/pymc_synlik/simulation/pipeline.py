@@ -99,13 +99,13 @@ class Pipeline:
         return self(params, runs), self.simulator.drew_noise
 
     def predict(self, params: Params, seed: int, dtype: np.dtype) -> np.ndarray:
-        """One whole data set, without gaps or condition, rounded if `dtype` is an integer."""
+        """One data set, with the gaps but not the condition, rounded if `dtype` is an integer."""
         for run in split_runs([(seed, _PREDICTIVE_ATTEMPTS)], 1):
             y = self._surviving(params, run, lambda data: data)
-            if y is not None and np.isfinite(y).all():
-                return (y[0] if dtype.kind == "f" else np.rint(y[0])).astype(dtype)
             if y is not None and dtype.kind == "f" and not np.isnan(y).all():
-                return y[0]
+                return np.where(False if self.gaps is None else self.gaps, np.nan, y[0])
+            if y is not None and np.isfinite(y).all():
+                return np.rint(y[0]).astype(dtype)
         if dtype.kind == "f":
             return np.full(self.simulator.shape, np.nan)
         raise SimulatorError(

@@ -95,6 +95,11 @@ class Summary(ReadySummary):
         >>> sl.summaries.moments("mean").column(1)([[1, 10], [2, 20]])
         {'column1_mean': 15.0}
         """
+        if isinstance(index, str):
+            raise TypeError(
+                f"The column is {index!r}, but summaries see arrays, which have no names. Pass its "
+                f"position, as in .column(0, prefix='{index}_')."
+            )
         prefix = f"column{index}_" if prefix is None else prefix
         return Transformed(self, Column(operator.index(index)), prefix)
 

@@ -62,11 +62,11 @@ class Chain:
             self.state = self.state._replace(x=x)
         total, moves, renewed = 0.0, 0, 0.0
         for kernel in self.kernels * self._cycles:
-            before = kernel.renewals
+            before, counts = kernel.renewals, kernel is self.kernels[0] or bool(kernel.slots)
             for _ in range(kernel.n_moves):
                 self.state, acceptance = kernel.move(target, self.state, rng, tune)
-                total += acceptance
-            moves += kernel.n_moves
+                total += acceptance * counts
+            moves += kernel.n_moves * counts
             renewed += kernel.renewals - before
         self._steps, self._kept = self._steps + 1, self._kept + (not tune)
         if not tune and self._kept % max(self._draws // watch.SNAPSHOTS, 1) == 0:
