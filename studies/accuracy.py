@@ -16,7 +16,7 @@ import pymc as pm
 
 import pymc_synlik as sl
 
-SEEDS, DRAWS, BUDGET = range(10), 20_000, 20_000
+SEEDS, DRAWS, BUDGET = range(10), 6000, 20_000
 RNG = np.random.default_rng(0)
 DESIGN = RNG.standard_normal((15, 10))
 OBSERVED = DESIGN @ RNG.normal(0, 3, 10) + RNG.standard_normal(15)

@@ -3,7 +3,7 @@
 It is fitted to single simulations at scattered points, one statistic at a time given the earlier
 ones (Pourahmadi 1999). With z the whitened θ and u the earlier statistics' residuals,
 
-    sⱼ = polynomial(z) + Σₖ (aⱼₖ + bⱼₖᵀz) uₖ + uⱼ,    uⱼ ~ N(0, exp quadratic(z)),
+    sⱼ = polynomial(z) + Σₖ quadraticⱼₖ(z) uₖ + uⱼ,    uⱼ ~ N(0, exp quadratic(z)),
 
 so every covariance that it gives is positive definite.
 """
@@ -18,8 +18,9 @@ from scipy.special import log_expit
 from pymc_synlik.core.distances import independent_columns, reciprocal
 
 _MOST_FEATURES = 140
-# With these labels a feature is not shrunk, or is shrunk as a coefficient that moves with θ.
-_FREE, _MOVING = 0, -1
+# Features are shrunk in groups, labelled by their degree, or by minus that if they multiply an
+# earlier residual. Those with this label are not shrunk.
+_FREE = 0
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,20 @@ class Emulator:
     def __init__(self, thetas: np.ndarray, summaries: np.ndarray, degree: int) -> None:
         ok = np.isfinite(summaries).all(axis=1)
         self.basis = Polynomials.over(thetas[ok], degree)
-        self._linear, self._smooth = self.basis.degrees <= 1, self.basis.degrees <= 2
+        self._smooth = self.basis.degrees <= 2
         self.kept = independent_columns(summaries[ok])
         rows, features = summaries[ok][:, self.kept], self.basis(thetas)
         self._centre, self._scale = rows.mean(axis=0), rows.std(axis=0)
         self._success = None if ok.all() else _logistic(features[:, self._smooth], ok)
-        self._fit(features[ok], (rows - self._centre) / self._scale)
+        self._fit(features[ok], (rows - self._centre) / self._scale, degree // 2)
 
-    def _fit(self, features: np.ndarray, rows: np.ndarray) -> None:
+    def _fit(self, features: np.ndarray, rows: np.ndarray, moving_degree: int) -> None:
         (n, d), degrees = rows.shape, self.basis.degrees
         labels, smooth = np.where(degrees <= 1, _FREE, degrees), features[:, self._smooth]
-        # Coefficients move with θ only where the simulations can pay for so many.
-        self._moving = self._linear if d * self._linear.sum() <= min(n / 10, 400) else degrees == 0
+        # Coefficients move with θ only as far as the simulations can pay for so many.
+        while moving_degree and d * (degrees <= moving_degree).sum() > min(n / 10, 400):
+            moving_degree -= 1
+        self._moving = degrees <= moving_degree
         self._coefficients: list[tuple[np.ndarray, np.ndarray, float]] = []
         design = np.empty((n, len(degrees) + d * self._moving.sum()), order="F")
         design[:, : len(degrees)] = features
@@ -100,7 +103,7 @@ class Emulator:
             design[:, len(labels) : len(labels) + self._moving.sum()] = (
                 features[:, self._moving] * (residual / unit)[:, None]
             )
-            labels = np.append(labels, np.where(degrees[self._moving] == 0, _FREE, _MOVING))
+            labels = np.append(labels, -degrees[self._moving])
             self._coefficients.append((beta, gamma, unit))
 
     def _walk(
