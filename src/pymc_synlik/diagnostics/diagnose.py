@@ -81,6 +81,8 @@ def diagnose(
     """
     problem = abc_checks.read_for_diagnosis(idata, model, random_seed, executor)
     check_same_data(idata, problem)
+    if "fit" in getattr(idata, "children", ()) and settings_of(idata["fit"]).get("partial"):
+        raise ValueError("This search was cut short and has no standard errors. Run it again.")
     p, d = problem.parameters.size, len(problem.names)
     if d > MAX_STATISTICS or p > MAX_PARAMETERS:
         raise ValueError(

@@ -204,6 +204,12 @@ class Surface:
         self._memory[key], self._held = local, self._held + rows.size
         return local
 
+    def finest(self) -> list[Local]:
+        """Of the points remembered, those with the most simulations."""
+        good = [local for local in self._memory.values() if local.ok]
+        most = max((len(local.rows) for local in good), default=0)
+        return [local for local in good if len(local.rows) == most]
+
     def stencil(self, centre: Local, free: np.ndarray | None = None) -> Stencil:
         """Neighbours along the `free` coordinates, about one noise sd apart in the summaries.
 

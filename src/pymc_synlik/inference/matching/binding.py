@@ -12,7 +12,8 @@ import xarray as xr
 from pymc_synlik.core.options import fits_in_memory, whole_number
 from pymc_synlik.core.search.surface import N_HALVES, Surface
 from pymc_synlik.inference.matching.matcher import Matcher
-from pymc_synlik.inference.results import as_tree, parameter_group
+from pymc_synlik.inference.partial import or_partial
+from pymc_synlik.inference.results import as_tree, parameter_group, stamp
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
@@ -76,9 +77,22 @@ def binding(
     # The user's points stand, even where the prior rules them out.
     box = replace(region.box, low=low, high=high, allows=lambda x: np.ones(len(x), bool))
     surface = Surface(Matcher(problem, region).surface.simulate, box)
+    results: list[dict] = []
+
+    def run() -> xr.DataTree:
+        results.extend(_estimates(surface, theta, n_sims, d, jacobian) for theta in searched)
+        return _result(problem, region, points, results)
+
     with problem.working("Simulating", None, progressbar):
-        results = [_estimates(surface, theta, n_sims, d, jacobian) for theta in searched]
-    leading = {"point": range(len(thetas))}
+        return or_partial(
+            run, lambda: _result(problem, region, points, results) if results else None
+        )
+
+
+def _result(
+    problem: Problem, region: Region, points: np.ndarray, results: list[dict]
+) -> xr.DataTree:
+    thetas, leading = np.atleast_2d(points), {"point": range(len(results))}
     group = xr.Dataset(
         {
             name: (
@@ -89,11 +103,14 @@ def binding(
         },
         {"statistic": problem.names, "statistic_bis": problem.names, **leading},
     )
-    if jacobian:
+    if "jacobian" in group:
         group = group.assign_coords(
             parameter=np.array(problem.parameters.labels)[region.searched].tolist()
         )
-    groups = {"binding": group, "points": parameter_group(problem, thetas, leading)}
+    groups = {
+        "binding": stamp(group, partial=len(results) < len(thetas)),
+        "points": parameter_group(problem, thetas[: len(results)], leading),
+    }
     return as_tree(
         {k: g.isel(point=0, drop=True) if points.ndim == 1 else g for k, g in groups.items()}
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from pymc_synlik.core.samples.base import SampleDistance
 from pymc_synlik.core.samples.mmd import MMD, median_bandwidth
 from pymc_synlik.core.search.descent import descend
 from pymc_synlik.core.search.minimise import Minimum
-from pymc_synlik.core.search.objectives import MeanDistance, WholeSample
+from pymc_synlik.core.search.objectives import MeanDistance, Objective, WholeSample
 from pymc_synlik.core.search.surface import Stencil
 from pymc_synlik.inference.matching.matcher import Matcher, observed_sample, read_model
-from pymc_synlik.inference.matching.pseudo_true import search_groups
+from pymc_synlik.inference.matching.pseudo_true import or_best_so_far, search_groups
 from pymc_synlik.inference.results import as_tree, observed_group, parameter_group
 from pymc_synlik.model.region import Region
 
@@ -81,36 +82,40 @@ def minimum_distance(
     if isinstance(distance, str) and distance == "synthetic":
         raise ValueError("The distance 'synthetic' is for sl.pseudo_true. Use 'mahalanobis' here.")
     problem = read_model(model, distance, random_seed, executor)
-    matcher = Matcher(problem, region := Region(problem, bounds), thorough=False)
+    matcher = Matcher(problem, Region(problem, bounds), thorough=False)
     n_sims = (32 if matcher.is_raw else 200) if n_sims is None else whole_number("n_sims", n_sims)
-    z = ndtri((1 + between("ci_prob", ci_prob, 0, 1)) / 2)
+    between("ci_prob", ci_prob, 0, 1)
     n_noise = matcher.noise_sims
     if weight_sims is not None:
         matcher.noise_sims = whole_number("weight_sims", weight_sims, 2)
     with problem.working("Searching", None, progressbar):
-        objective, surface = matcher.objective(distance), matcher.surface
-        minimum = matcher.search.minimise(objective, n_sims)
-        if len(minimum.point.local.rows) != n_sims:  # The search needs more than a small B.
-            point = descend(surface, objective, surface.at(minimum.theta, n_sims))
-            minimum = replace(minimum, point=point) if point.value < np.inf else minimum
-        inflation = 1 + 1 / len(minimum.point.local.good)
-        stencil = surface.stencil(
-            surface.at(minimum.theta, max(n_sims, 32 if matcher.is_raw else 200))
+        return or_best_so_far(
+            matcher, distance, partial(_fit, matcher, distance, n_sims, n_noise, ci_prob)
         )
-        stencil, test = surface.sharpened(stencil), {}
-        if isinstance(objective, MeanDistance):
-            noise = successes(matcher.fresh(minimum.theta, n_noise))
-            shifts = _refits(objective, stencil, noise, region)
-            test = _overidentification(
-                matcher.observed, minimum, stencil.jacobian, noise, inflation
-            )
-        else:
-            shifts = _bootstrap_refits(distance, matcher, stencil)
+
+
+def _fit(
+    matcher: Matcher, distance: Any, n_sims: int, n_noise: int, ci_prob: float, objective: Objective
+) -> xr.DataTree:
+    problem, region, surface = matcher.problem, matcher.region, matcher.surface
+    minimum = matcher.search.minimise(objective, n_sims)
+    if len(minimum.point.local.rows) != n_sims:  # The search needs more than a small B.
+        point = descend(surface, objective, surface.at(minimum.theta, n_sims))
+        minimum = replace(minimum, point=point) if point.value < np.inf else minimum
+    inflation = 1 + 1 / len(minimum.point.local.good)
+    centre = surface.at(minimum.theta, max(n_sims, 32 if matcher.is_raw else 200))
+    stencil, test = surface.sharpened(surface.stencil(centre)), {}
+    if isinstance(objective, MeanDistance):
+        noise = successes(matcher.fresh(minimum.theta, n_noise))
+        shifts = _refits(objective, stencil, noise, region)
+        test = _overidentification(matcher.observed, minimum, stencil.jacobian, noise, inflation)
+    else:
+        shifts = _bootstrap_refits(distance, matcher, stencil)
     error = np.sqrt(inflation) * (shifts @ region.basis).std(axis=0, ddof=1)
     error[_unidentified(minimum, stencil, matcher)] = np.inf
     groups = search_groups(matcher, minimum, objective.name, error)
     groups["fit"] = groups["fit"].assign(test)
-    ends = region.expand(minimum.theta) + np.outer([-z, z], error)
+    ends = region.expand(minimum.theta) + ndtri((1 + ci_prob) / 2) * np.outer([-1, 1], error)
     groups["interval"] = parameter_group(problem, ends, {"bound": ["low", "high"]}, True)
     groups["interval"].attrs["ci_prob"] = ci_prob
     return as_tree(groups | {"observed_data": observed_group(problem)})

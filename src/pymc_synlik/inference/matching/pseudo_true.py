@@ -8,9 +8,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_synlik.core.distances import Quadratic, reciprocal, robust_sd
 from pymc_synlik.core.options import whole_number
 from pymc_synlik.core.search.minimise import Minimum
+from pymc_synlik.core.search.objectives import MeanDistance, Objective
 from pymc_synlik.inference.matching.matcher import Matcher, as_summary, read_model
+from pymc_synlik.inference.partial import or_partial
 from pymc_synlik.inference.results import as_tree, parameter_group, stamp
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
@@ -81,11 +84,38 @@ def pseudo_true(
             raise ValueError(f"observed is {observed}. Expected finite numbers.")
     known = None if binding is None else _on_vectors(problem, binding)
     matcher = Matcher(problem, Region(problem, bounds), observed, known, allowance)
-    with problem.working("Searching", budget, progressbar and binding is None):
-        objective = matcher.objective(distance)
+
+    def run(objective: Objective) -> xr.DataTree:
         minimum = matcher.search.minimise(objective, n_sims)
-    error = matcher.error(objective, minimum)
-    return as_tree(search_groups(matcher, minimum, objective.name, error))
+        error = matcher.error(objective, minimum)
+        return as_tree(search_groups(matcher, minimum, objective.name, error))
+
+    with problem.working("Searching", budget, progressbar and binding is None):
+        return or_best_so_far(matcher, distance, run)
+
+
+def or_best_so_far(
+    matcher: Matcher, distance: Any, run: Callable[[Objective], xr.DataTree]
+) -> xr.DataTree:
+    """``run(objective)``, or if that is cut short the best point yet, with no errors."""
+    known: list[Objective] = []
+
+    def whole() -> xr.DataTree:
+        known.append(matcher.objective(distance))
+        return run(known[0])
+
+    def partial() -> xr.DataTree | None:
+        if not (tried := matcher.surface.finest()):
+            return None
+        if not known:  # The first fit, from which the weights come, was not finished.
+            scale = robust_sd(np.concatenate([local.good for local in tried]))
+            known.append(MeanDistance(Quadratic("mad", matcher.observed, reciprocal(scale))))
+        best = min(tried, key=known[0])
+        fit = stamp(xr.Dataset({"distance": known[0](best)}), distance=known[0].name, partial=True)
+        estimate = parameter_group(matcher.problem, matcher.region.expand(best.theta))
+        return as_tree({"estimate": estimate, "fit": fit})
+
+    return or_partial(whole, partial)
 
 
 def search_groups(
