@@ -16,7 +16,7 @@ import pymc as pm
 
 import pymc_synlik as sl
 
-SEEDS, DRAWS, BUDGET = range(10), 6000, 20_000
+SEEDS, BUDGET = range(10), 20_000
 RNG = np.random.default_rng(0)
 DESIGN = RNG.standard_normal((15, 10))
 OBSERVED = DESIGN @ RNG.normal(0, 3, 10) + RNG.standard_normal(15)
@@ -39,14 +39,14 @@ def moments(idata):
     return table.mean(["chain", "draw"]).values, table.std(["chain", "draw"]).values
 
 
-def chain(name, **options):
+def chain(name, draws=20_000, **options):
     with model(name, **options):
-        return moments(pm.sample(DRAWS, chains=1, random_seed=1, quiet=True))
+        return moments(pm.sample(draws, chains=1, random_seed=1, quiet=True))
 
 
 def reference(name):
     if name != "gaussian_10":
-        return chain(name, n_sims=1000)
+        return chain(name, 6000, n_sims=1000)
     cov = np.linalg.inv(DESIGN.T @ DESIGN + np.eye(10) / 25)
     return cov @ DESIGN.T @ OBSERVED, np.sqrt(cov.diagonal())
 

@@ -187,8 +187,9 @@ def _finding_as_html(finding: Finding) -> str:
 
 
 def _as_html(table: Table) -> str:
+    style = 'style="padding:.1em .6em;text-align:left"'
     rows = "".join(
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        "<tr>" + "".join(f"<{tag} {style}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
         for row, tag in zip(table.rows, ["th"] + ["td"] * len(table.rows), strict=False)
     )
     return f'<p><strong>{escape(table.title)}</strong></p><table class="dataframe">{rows}</table>'
