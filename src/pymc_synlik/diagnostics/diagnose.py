@@ -81,7 +81,8 @@ def diagnose(
     """
     problem = abc_checks.read_for_diagnosis(idata, model, random_seed, executor)
     check_same_data(idata, problem)
-    if "fit" in getattr(idata, "children", ()) and settings_of(idata["fit"]).get("partial"):
+    groups_held = getattr(idata, "children", ())
+    if "fit" in groups_held and settings_of(idata["fit"]).get("partial"):
         raise ValueError("This search was cut short and has no standard errors. Run it again.")
     p, d = problem.parameters.size, len(problem.names)
     if d > MAX_STATISTICS or p > MAX_PARAMETERS:
@@ -89,7 +90,6 @@ def diagnose(
             f"The model has {d} statistics and {p} parameters that feed simulators. sl.diagnose "
             f"takes at most {MAX_STATISTICS} and {MAX_PARAMETERS}. Use a shorter summary."
         )
-    groups_held = getattr(idata, "children", ())
     ample = int(100_000 * max(1, (2 * p + 1) / 11) * max(1, d / 60))
     least = max(LEAST_BUDGET, 100 * d, 400 * p * ("emulator" not in groups_held))
     if budget is None and "emulator" in groups_held:

@@ -83,10 +83,11 @@ class Mismatch:
 
     def _refit(self, start: Point, among: np.ndarray) -> Point:
         case, surface = self.case, self.surface
-        objective: Objective = MeanDistance(case.noise_distance(self.pool, among))
         if self._follows_law:
             kept = among[independent_columns(successes(self.pool)[:, among])]
-            objective = Synthetic(self.observed, kept)
+            objective: Objective = Synthetic(self.observed, kept)
+        else:
+            objective = MeanDistance(case.noise_distance(self.pool, among))
         n = max(_REFIT_SIMS, objective.least_sims)
         with suppress(OutOfBudget), surface.holding_back(case.pool_size):
             point = descend(surface, objective, surface.at(start.theta, n), most_steps=8)

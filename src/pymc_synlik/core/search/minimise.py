@@ -160,7 +160,7 @@ class Search:
         try:
             for i, rival in enumerate(rivals):
                 share = (surface.allowance - for_ridges) / (len(rivals) - i)
-                with surface.holding_back(surface.allowance - share if share < np.inf else 0):
+                with surface.holding_back(surface.allowance - share):
                     point = descend(surface, objective, surface.at(rival.theta, n))
                 points.append(replace(point, stencil=point.stencil or rival.stencil))
         except OutOfBudget:
@@ -181,11 +181,11 @@ class Search:
             is_new = (gaps[i, picked] > (0 if self.surface.exact else 0.8 / count)).all()
             if is_new and (is_pit[i] or len(picked) < max(2, count // 2) or objective.is_noisy):
                 picked.append(i)
-        if objective.is_noisy and count > 2:  # Its rough values can slight a whole side of the set.
+        if not objective.is_noisy:
+            return [*self._found[:1], *thetas[picked]][:count]
+        if count > 2:  # A noisy objective's rough values can slight a whole side of the set.
             picked[count - 1 :] = [int(gaps[:, picked[: count - 1]].min(axis=1).argmax())]
-        if objective.is_noisy:
-            return [*self._guesses, *thetas[picked[:count]]]
-        return [*self._found[:1], *thetas[picked]][:count]
+        return [*self._guesses, *thetas[picked[:count]]]
 
     def _judge(self, objective: Objective, errors: float = ERRORS) -> Judge:
         values = np.array([objective.rough(local) for local in self.design])
