@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+import textwrap
+
 import arviz_stats
 import matplotlib
 import numpy as np
@@ -35,7 +40,7 @@ def with_moments():
 def noisy():
     """A model whose summary is ``b(*θ)`` plus normal noise, under uniform priors."""
 
-    def build(b, observed, limits, sd=0.1):
+    def build(b, observed, limits, sd=0.1, **options):
         @sl.batched
         def simulate(rng, *args):
             *theta, size = args
@@ -43,10 +48,45 @@ def noisy():
 
         with pm.Model() as model:
             theta = [pm.Uniform(f"t{i}", *pair) for i, pair in enumerate(limits)]
-            sl.SyntheticLikelihood("y", simulate, *theta, observed=np.array(observed, float))
+            sl.SyntheticLikelihood(
+                "y", simulate, *theta, observed=np.array(observed, float), **options
+            )
         return model
 
     return build
+
+
+@pytest.fixture
+def toy():
+    """Add the term ``y``: the statistics f and 0, each plus N(0, sd²) noise, observed at (s, 0)."""
+
+    def add(f, s, sd=0.1, **options):
+        @sl.batched
+        def simulate(rng, f, size):
+            return np.column_stack([f, 0 * f]) + sd * rng.standard_normal(size)
+
+        return sl.SyntheticLikelihood("y", simulate, f, observed=[float(s), 0.0], **options)
+
+    return add
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Run a script in a process of its own, with its output redirected, and return that output."""
+
+    def run(source, **environment):
+        (script := tmp_path / "script.py").write_text(textwrap.dedent(source), "utf-8")
+        done = subprocess.run(
+            [sys.executable, script],
+            capture_output=True,
+            cwd=tmp_path,
+            env=os.environ | environment,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode(environment.get("PYTHONIOENCODING", "utf-8"))
+
+    return run
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def test_a_worker_needs_no_pymc():
 def test_any_way_to_a_term_offers_our_step_to_pymc(name):
     run(
         f"import pymc, pymc_synlik as sl; sl.{name}; "
-        "assert pymc.step_methods.STEP_METHODS[-1].name == 'pseudo_marginal'"
+        "assert pymc.step_methods.STEP_METHODS[0].name == 'pseudo_marginal'"
     )
 
 

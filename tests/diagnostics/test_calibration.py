@@ -1,4 +1,6 @@
+import signal
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pymc as pm
@@ -62,3 +64,30 @@ def test_interrupted_resumed_and_shared_out(tmp_path):
         xr.testing.assert_equal(
             sl.calibrate(sampler, 12, model=model, executor=executor, **QUIET), whole
         )
+
+
+@pytest.mark.parametrize("how", ["second chain", "signal", "partial result"])
+def test_ctrl_c_that_a_sampler_swallows_still_stops_it(how):
+    fits = []
+
+    def sampler(model, random_seed, chains):
+        fits.append(result := exact(model, random_seed))
+        both = xr.concat([result.posterior.to_dataset()] * chains, "chain")
+        is_cut = len(fits) == 4
+        if is_cut and how == "signal":
+            with suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+        if is_cut and how == "partial result":
+            result["abc"] = xr.Dataset(attrs={"settings": '{"partial": true}'})
+            return result
+        kept = result.posterior.to_dataset() if is_cut and how == "second chain" else both
+        return xr.DataTree.from_dict({"posterior": kept, "sample_stats": xr.Dataset()})
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.warns(UserWarning, match="partial"):
+            result = sl.calibrate(sampler, 12, chains=2, model=sl.examples.normal.model(), **QUIET)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert result.prior_sbc.sizes["draw"] == 3
+    assert "OK" not in str(sl.report(result))

@@ -131,14 +131,12 @@ def test_a_correct_model_whose_mean_says_nothing_is_not_rejected(diagnose_at, se
     assert idata.misspecification["p_value"] > 0.01
 
 
-def test_an_outlier_is_mostly_found_where_the_mean_says_nothing(diagnose_at):
-    """It can drag the fit to where neighbours are so correlated that they take the blame."""
+@pytest.mark.parametrize("seed", range(5))
+def test_an_outlier_is_found_where_the_mean_says_nothing(diagnose_at, seed):
     example, spike = sl.examples.ma2, 9 * (np.arange(30) == 12)
-    results = [
-        diagnose_at(example.model(example.data(i, 30) + spike), **example.truth) for i in range(5)
-    ]
-    assert all(idata.misspecification["p_value"] < 0.01 for idata in results)
-    assert sum(flagged(idata) == ["y[12]"] for idata in results) >= 3
+    idata = diagnose_at(example.model(example.data(seed, 30) + spike), **example.truth)
+    assert idata.misspecification["p_value"] < 0.01
+    assert flagged(idata) == ["y[12]"]
 
 
 def test_the_boarding_school(sample):
@@ -204,9 +202,10 @@ def test_a_constant_that_the_data_break_is_flagged(diagnose_at, noisy):
 
 
 def test_too_few_simulations_get_a_better_number(diagnose_at, noisy):
-    model = noisy(lambda t: [t] * 30, 0.1 * np.resize([1, -1], 30), [(-1, 1)])
-    model["y"].owner.op.term.n_sims = 40
-    noise = diagnose_at(model, t0=0).likelihood_noise
+    model = noisy(lambda t: [t] * 30, 0.1 * np.resize([1, -1], 30), [(-1, 1)], n_sims=40)
+    idata = diagnose_at(model, t0=0)
+    noise = idata.likelihood_noise
+    assert f"Use n_sims={noise['recommended_n_sims'].item():g}" in text(idata)
     assert noise["loglik_sd"] > 10
     # The variance at m simulations is near d(d + 3) / 2(m − d), which is 1.5² at m = 250.
     assert 200 < noise["recommended_n_sims"] < 450

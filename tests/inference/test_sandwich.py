@@ -80,3 +80,25 @@ def test_parameters_in_any_units(sample):
 def test_refuses_what_it_cannot_adjust(sample):
     with sl.examples.normal.model(robust="mean"), pytest.raises(ValueError, match="robust term y"):
         sl.sandwich(sample(10, tune=10))
+
+
+def test_a_correct_model_with_a_ridge_is_left_nearly_as_it_was(sample, toy):
+    with pm.Model():
+        toy(pm.Normal("a") + pm.Normal("b"), 1)
+        draws = sl.sandwich(sample(), "simulated", **QUIET).posterior
+    assert float(draws["a"].std()) == pytest.approx(np.sqrt(1.01 / 2.01), rel=0.1)
+    assert float((draws["a"] + draws["b"]).std()) == pytest.approx(0.1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("mean", "observed", "cause"),
+    [
+        (lambda: pm.HalfNormal("a"), 0, "not in a_log__. A boundary"),
+        (lambda: pm.Normal("a") ** 2, 1, "several modes"),
+    ],
+)
+def test_refuses_a_posterior_that_is_not_one_normal_mode(sample, toy, mean, observed, cause):
+    with pm.Model():
+        toy(mean(), observed)
+        with pytest.raises(ValueError, match=cause):
+            sl.sandwich(sample(), "simulated", **QUIET)

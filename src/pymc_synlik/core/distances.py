@@ -14,6 +14,8 @@ from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.unavailable import Unavailable
 
 NAMED = ("euclidean", "manhattan", "scaled", "mahalanobis", "mad")
+# A distance such as one less a correlation may fall this far below 0 by rounding.
+_ROUNDING = 8 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,12 @@ class Custom(Distance):
         )
         if results.size != finite.sum():
             raise ValueError(f"The distance returned shape {results.shape[1:]}. Expected a number.")
-        values[finite] = results.ravel()
+        if (results < -_ROUNDING).any():
+            raise ValueError(
+                f"The distance returned {np.nanmin(results):g}. Expected a number of at least 0 "
+                "that is smaller for closer summaries, such as abs(simulated - observed).sum()."
+            )
+        values[finite] = results.ravel().clip(0)
         return values.reshape(summaries.shape[:-1])
 
 
@@ -145,6 +152,11 @@ def robust_sd(rows: np.ndarray) -> np.ndarray:
     """1.4826 times each column's median absolute deviation, or its sd where that is 0."""
     mad = 1.4826 * np.median(np.abs(rows - np.median(rows, axis=0)), axis=0)
     return np.where(mad > 0, mad, plain_sd(rows))
+
+
+def central_sd(rows: np.ndarray) -> np.ndarray:
+    """The sd of the normal law whose central 95% is as wide as each column's."""
+    return np.ptp(np.quantile(rows, [0.025, 0.975], axis=0), axis=0) / 3.92
 
 
 def reciprocal(scale: np.ndarray) -> np.ndarray:

@@ -10,8 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_synlik.core.covariance import fit_normal
+from pymc_synlik.core.distances import reciprocal
 from pymc_synlik.core.search.objectives import LeastSquares
 from pymc_synlik.core.unavailable import Unavailable
+
+LEVEL = 0.05
+_TAIL_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class Verdict(NamedTuple):
 
     `z` is each one's residual given the refit and the other statistics, and `adjusted_p` the
     chance that the greatest of them is that large (Westfall and Young 1993). Dropping a statistic
-    lowers `statistic` by its z².
+    lowers `statistic` by its z². Where a statistic's rank among the replicates says more than its
+    z, as on the short side of a skewed one, `adjusted_p` is from that.
     """
 
     p_value: float
@@ -46,6 +51,7 @@ class Verdict(NamedTuple):
     degrees_of_freedom: int
     z: np.ndarray
     adjusted_p: np.ndarray
+    suspects: np.ndarray  # Those most to blame, the worst first.
 
 
 def tail(replicates: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -61,7 +67,7 @@ def two_sided_tail(pool: np.ndarray, observed: np.ndarray) -> np.ndarray:
 
 
 def assess(fit: LinearFit, observed: np.ndarray, kept: np.ndarray) -> Verdict | Unavailable:
-    """Test the statistics `kept`, by their total residual and by their greatest one together."""
+    """Test the statistics `kept` by their total residual, their greatest one and their rarest."""
     half = len(fit.pool) // 2
     normal = fit_normal(np.ascontiguousarray(fit.pool[:half, kept]))
     if isinstance(normal, Unavailable):
@@ -84,10 +90,37 @@ def assess(fit: LinearFit, observed: np.ndarray, kept: np.ndarray) -> Verdict | 
     is_testable = lengths > 0.15 * np.linalg.norm(directions, axis=0) / np.sqrt(len(kept))
     z = residuals @ (free * is_testable / np.maximum(lengths, 1e-300))
     total, greatest = (residuals**2).sum(axis=1), np.abs(z).max(axis=1)
-    # The lesser of the two p-values, itself calibrated. Ties go to the larger total.
-    least = np.minimum(tail(total, total), tail(greatest, greatest)) + 1e-4 * tail(total, total)
+    alone = np.linalg.solve(normal.inverse_factor, residuals.T).T  # In each statistic's own sds.
+    rarities = rarity(alone) * is_testable
+    rarest = rarities.max(axis=1)
+    # The least of the three p-values, itself calibrated. Ties go to the larger total.
+    least = np.min([tail(x, x) for x in (total, greatest, rarest)], axis=0)
+    least += 1e-4 * tail(total, total)
     p_value = float(np.mean(least <= least[0] + 1e-12))
-    return Verdict(p_value, float(total[0]), df, z[0], tail(greatest[1:], np.abs(z[0])))
+    by_z, by_rank = tail(greatest[1:], np.abs(z[0])), tail(rarest[1:], rarities[0])
+    # Given the others is the sharper view, so the ranks speak only where it sees nothing.
+    if by_z.min() < LEVEL or by_z.min() <= by_rank.min():
+        adjusted_p, blame = by_z, z[0] ** 2
+    else:
+        adjusted_p, blame = by_rank, rarities[0]
+    suspects = np.argsort(-blame, kind="stable")[: max((blame > 0.9 * blame.max()).sum(), 1)]
+    return Verdict(p_value, float(total[0]), df, z[0], adjusted_p, suspects)
+
+
+def rarity(rows: np.ndarray) -> np.ndarray:
+    """For each entry, −log of the share of its column that lies as far out on its side.
+
+    A z-score cannot see the short side of a skewed law. Ranks can, but they stop at the last one,
+    so past the runner-up the tail is continued as an exponential one, fitted to the next few.
+    """
+    sides, n = [], len(rows)
+    for values in (rows, -rows):
+        ordered = np.sort(values, axis=0)
+        shares = np.column_stack([tail(x, x) for x in values.T])
+        runner_up, scale = ordered[-2], np.ptp(ordered[-min(_TAIL_POINTS + 2, n) : -1], axis=0)
+        beyond = (values - runner_up).clip(0) * reciprocal(scale / np.log(_TAIL_POINTS + 1))
+        sides.append(beyond - np.log(shares))
+    return np.maximum(*sides)
 
 
 def _residuals(

@@ -10,7 +10,7 @@ from pymc_synlik.core.quadratic import fit_quadratic, n_coefficients
 
 type LogDensity = Callable[[np.ndarray], float]
 
-_MOST_SEARCHES = 4
+_MOST_SEARCHES, _MOST_HELD_CLIMBS = 4, 16
 # A mode this far below the best one, in log mass, is not worth a share of the proposals.
 _NEGLIGIBLE = 12.0
 
@@ -49,6 +49,53 @@ def find_modes(
         found, searches = climb(density, starts[i], cov, rng, modes), searches + 1
         if found is not None and all(_apart(found, mode) for mode in modes):
             modes.append(found)
+    return _worth_proposing(modes)
+
+
+def modes_at_other_values(
+    density: LogDensity,
+    modes: list[Mode],
+    values: Sequence[tuple[int, float]],
+    scale: np.ndarray,
+    rng: np.random.Generator,
+) -> list[Mode]:
+    """`modes`, and those reached with an integer coordinate j held at v, for (j, v) in `values`.
+
+    A switch or a category can have a mode for each value, with no slope that leads from one to
+    another. Values that a mode already spans are skipped.
+    """
+    best, modes, climbs = max(modes, key=lambda mode: mode.log_mass), list(modes), 0
+    for j, value in values:
+        if climbs == _MOST_HELD_CLIMBS:
+            break
+        if all(abs(value - mode.mean[j]) > max(0.5, np.sqrt(mode.cov[j, j])) for mode in modes):
+            modes.append(_climb_holding(density, best.mean, j, value, scale, rng))
+            climbs += 1
+    return _worth_proposing(modes)
+
+
+def _climb_holding(
+    density: LogDensity,
+    start: np.ndarray,
+    j: int,
+    value: float,
+    scale: np.ndarray,
+    rng: np.random.Generator,
+) -> Mode:
+    mean, cov = start.copy(), np.eye(len(start)) / 12  # An integer stands for an interval of 1.
+    mean[j], rest = value, np.flatnonzero(np.arange(len(start)) != j)
+
+    def held(x: np.ndarray) -> float:
+        return density(np.insert(x, j, value))
+
+    found = climb(held, start[rest], np.diag(scale[rest] ** 2) / 16, rng) if len(rest) else None
+    if found is None:
+        return Mode(mean, cov, density(mean), 0.0)
+    mean[rest], cov[np.ix_(rest, rest)] = found.mean, found.cov
+    return Mode(mean, cov, found.height, found.noise)
+
+
+def _worth_proposing(modes: list[Mode]) -> list[Mode]:
     best = max(mode.log_mass for mode in modes)
     return [mode for mode in modes if not mode.log_mass < best - _NEGLIGIBLE]
 

@@ -30,9 +30,9 @@ def shape_of(simulated: np.ndarray) -> Shape:
     is_constant = np.ptp(simulated, axis=0) == 0
     z = (simulated - simulated.mean(axis=0)) / np.where(is_constant, np.inf, simulated.std(axis=0))
     skewness, excess = (z**3).mean(axis=0), np.where(is_constant, 0, (z**4).mean(axis=0) - 3)
-    ordered = np.sort(z, axis=0)
-    is_coarse = (np.diff(ordered, axis=0) > 0).sum(axis=0) < 5
-    minority = np.where(is_coarse, 0, _minority(ordered))
+    is_coarse = (np.diff(np.sort(z, axis=0), axis=0) > 0).sum(axis=0) < 5
+    smooth = _dithered(z)
+    minority = np.where(is_coarse, 0, _minority(np.sort(smooth - smooth.mean(axis=0), axis=0)))
     kinds = {
         "constant": is_constant,
         "few values": is_coarse,
@@ -48,10 +48,16 @@ def joint_kind(simulated: np.ndarray, normal: Normal) -> str:
     white, d = normal.whiten(simulated), simulated.shape[1]
     z = (simulated - normal.mean) / normal.sd
     axes = np.linalg.eigh(z.T @ z)[1]
-    if (shape_of(z @ axes).kind == "mixture").any():
+    if (shape_of(_dithered(z) @ axes).kind == "mixture").any():
         return "mixture"
     kurtosis = ((white**2).sum(axis=1) ** 2).mean() / (d * (d + 2))
     return "heavy-tailed" if kurtosis > 2 else "normal"
+
+
+def _dithered(rows: np.ndarray) -> np.ndarray:
+    """Each column spread over the steps between its values, so that counts make no clusters."""
+    steps = [np.median(np.diff(x)) if len(x := np.unique(column)) > 1 else 0 for column in rows.T]
+    return rows + np.random.default_rng(0).uniform(-1, 1, rows.shape) * steps
 
 
 def _minority(ordered: np.ndarray) -> np.ndarray:

@@ -39,14 +39,12 @@ def read_for_diagnosis(
     return Problem(model, problem.rng, executor, summary=summary)
 
 
-def own_objective(case: Case) -> list[Objective]:
+def own_objective(case: Case) -> dict[str, Objective]:
     """The distance between summaries that ABC used, with its weights as they were."""
     stored = checks.stored_distance(case.idata, case.problem) if "abc" in case.idata else None
     if stored is None or isinstance(stored, SampleDistance):
-        return []
-    objective = case.matcher.objective(stored)
-    objective.name = LABEL
-    return [objective]
+        return {}
+    return {LABEL: case.matcher.objective(stored)}
 
 
 def abc_groups(case: Case, targets: Targets, fit: np.ndarray, budget: int) -> dict[str, xr.Dataset]:

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from rich.progress import track
 
 from pymc_synlik.core.options import whole_number
+from pymc_synlik.core.progress import progress
 from pymc_synlik.inference.fingerprint import code_hash
 from pymc_synlik.inference.ledger import Ledger
-from pymc_synlik.inference.partial import or_partial
-from pymc_synlik.inference.results import as_tree, draws_of, labelled, stamp
+from pymc_synlik.inference.partial import or_partial, passing_on_ctrl_c
+from pymc_synlik.inference.results import as_tree, draws_of, labelled, settings_of, stamp
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.twins import Twins, with_data
-from pymc_synlik.simulation.dispatch import check_executor, gather, pickled
+from pymc_synlik.simulation.dispatch import Pickled, check_executor, gather
+from pymc_synlik.simulation.pickling import pickled
 
 _LEVELS, _SIGNIFICANCE = (0.5, 0.8, 0.95), 0.01
 _RANKED_DRAWS = 99
@@ -100,14 +101,17 @@ def calibrate(
         # Fits of one model share its memory of simulations, so threads could only take turns.
         if executor is None or isinstance(executor, ThreadPoolExecutor):
             return (fit(*job) for job in jobs)
-        return gather(executor, pickled("calibrate", fit), jobs)
+        return gather(executor, Pickled.of(pickled("calibrate", fit)), jobs)
 
     def run() -> xr.DataTree:
-        with ledger.working("Calibrating", None, False):
-            for row in track(
-                results(), "Calibrating", n_datasets - len(ranks), disable=not progressbar
-            ):
+        with (
+            ledger.working("Calibrating", None, False),
+            progress("Calibrating", n_datasets, progressbar) as advance,
+        ):
+            advance(len(ranks))
+            for row in results():
                 ranks.append(row)
+                advance(1)
                 ledger.commit(lambda: {"ranks": np.array(ranks)})
                 ledger.save_if_due()
         return _result(problem, np.array(ranks), is_partial=False)
@@ -129,15 +133,24 @@ def _rank(
     """Where the truth falls in the posterior, with ties broken at random."""
     taken = inspect.signature(sampler).parameters
     takes_any = any(x.kind is x.VAR_KEYWORD for x in taken.values())
-    with with_data(model, data) as twin:
+    with with_data(model, data) as twin, passing_on_ctrl_c():
         offered = {"model": twin, "random_seed": int(rng.integers(2**31)), "progressbar": False}
         idata = sampler(**{k: x for k, x in offered.items() if takes_any or k in taken} | options)
-    if "sample_stats" in idata and idata["posterior"].sizes["draw"] < options.get("draws", 0):
-        raise KeyboardInterrupt  # pm.sample answers Ctrl-C by returning what it has.
+    if _was_cut_short(idata, getattr(sampler, "keywords", {}) | options):
+        raise KeyboardInterrupt
     draws = draws_of(idata, layout).reshape(-1, layout.size)
     draws = draws[np.unique(np.linspace(0, len(draws) - 1, _RANKED_DRAWS).astype(int))]
     below, ties = (draws < truth).sum(axis=0), (draws == truth).sum(axis=0)
     return (below + (ties + 1) * rng.random(layout.size)) / (len(draws) + 1)
+
+
+def _was_cut_short(idata: xr.DataTree, options: dict[str, Any]) -> bool:
+    """Samplers answer a KeyboardInterrupt by returning what they have: fewer draws or chains."""
+    groups = getattr(idata, "children", {})
+    if "sample_stats" in groups:
+        sizes = groups["posterior"].sizes
+        return sizes["draw"] < options.get("draws", 0) or sizes["chain"] < options.get("chains", 0)
+    return any(settings_of(group).get("partial") for group in groups.values())
 
 
 def _result(problem: Problem, ranks: np.ndarray, is_partial: bool) -> xr.DataTree:

@@ -10,15 +10,13 @@ import xarray as xr
 from scipy.spatial.distance import cdist
 
 from pymc_synlik.core.covariance import Normal, fit_normal
-from pymc_synlik.core.distances import Quadratic, independent_columns, reciprocal, robust_sd
+from pymc_synlik.core.distances import Quadratic, central_sd, independent_columns, reciprocal
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.inference.emulation.surrogate import Surrogate
 from pymc_synlik.inference.matching.matcher import Matcher
 from pymc_synlik.inference.results import draws_of
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
-
-_WIDENINGS = 3
 
 
 class Case:
@@ -49,6 +47,7 @@ class Case:
         else:
             thetas = draws_of(idata, layout).reshape(-1, layout.size)
         self.region = Region(problem, bounds, cover=thetas)
+        self.support = self.region.support
         self.draws = thetas[:, self.region.searched]
         self.labels = [layout.labels[i] for i in self.region.searched]
         self.pool_size = 2 * n_replicates
@@ -57,18 +56,25 @@ class Case:
         )
         self._allowance, self.other_simulations = allowance, 0
         self.searched, self._real_allowance = problem, np.inf
+        self._surrogate: Surrogate | None = None
 
     def search_on_emulator(self, allowance: int) -> None:
         """Search the result's emulator, where it was fitted, and simulate only the pools."""
         thetas, summaries = (self.idata["emulator"][x].values for x in ("points", "summaries"))
         self.searched = copy(self.problem)
-        surrogate = Surrogate(self.problem, thetas, summaries, rough=False)
+        self._surrogate = surrogate = Surrogate(self.problem, thetas, summaries, rough=False)
         vars(self.searched)["replicate"] = surrogate.replicate
         self._real_allowance, self._allowance = self._allowance, allowance
         low, high = np.quantile(
             thetas[:, self.region.searched], [0.002, 0.998], axis=0, method="nearest"
         )
         self.region.restrict(low, high)
+
+    def is_known_at(self, points: np.ndarray) -> np.ndarray:
+        """Whether the search's simulations are real there, or from where the emulator learnt."""
+        if self._surrogate is None:
+            return np.ones(len(points), bool)
+        return self._surrogate.covers(self.region.expand(points))
 
     @property
     def can_afford_pool(self) -> bool:
@@ -99,19 +105,15 @@ class Case:
 
     @cached_property
     def matcher(self) -> Matcher:
-        """A search whose set is widened while the fit rests on a cut in an unbounded prior."""
-        region, problem = self.region, self.searched
-        for _ in range(_WIDENINGS):
-            left = self._allowance - problem.n_simulations
-            matcher = Matcher(
-                problem, region, allowance=left, hints=self._hints, thorough=False, forgiving=True
-            )
-            fit, box = matcher.first_fit, region.box
-            sides = region.cut & (np.abs(fit - [box.low, box.high]) <= 1e-6 * box.width)
-            if not sides.any() or matcher.surface.allowance < 0.8 * self._allowance:
-                break
-            region.box = region.widened(sides, 10)
-        return matcher
+        left = self._allowance - self.searched.n_simulations
+        return Matcher(
+            self.searched,
+            self.region,
+            allowance=left,
+            hints=self._hints,
+            thorough=False,
+            forgiving=True,
+        )
 
     @cached_property
     def centre_pool(self) -> np.ndarray:
@@ -120,8 +122,13 @@ class Case:
 
     @cached_property
     def prior_sd(self) -> np.ndarray:
-        draws = self.region.draws
-        return robust_sd(draws) if len(draws) else self.region.box.width / 4
+        """How far the prior's draws lie from each other, or from this result if that is further.
+
+        A vague prior on a positive parameter has most of its draws in a spike at 0.
+        """
+        if not len(draws := self.region.draws):
+            return self.region.box.width / 4
+        return np.maximum(central_sd(draws), np.median(np.abs(draws - self.centre), axis=0))
 
     def noise_distance(self, noise: np.ndarray, among: np.ndarray | None = None) -> Quadratic:
         """The distance under the covariance of `noise`, on the statistics that have one."""

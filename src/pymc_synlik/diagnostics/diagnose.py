@@ -9,13 +9,21 @@ import pymc as pm
 import xarray as xr
 
 from pymc_synlik.core.options import whole_number
-from pymc_synlik.core.search.objectives import MeanDistance
+from pymc_synlik.core.search.objectives import MeanDistance, Objective
 from pymc_synlik.diagnostics import abc_checks, soundness
 from pymc_synlik.diagnostics.case import Case
 from pymc_synlik.diagnostics.misspecification import Mismatch
+from pymc_synlik.diagnostics.mixing import mixing_record
+from pymc_synlik.diagnostics.prior_conflict import prior_conflict
 from pymc_synlik.diagnostics.summary_quality import summary_quality
 from pymc_synlik.diagnostics.targets import find_targets, slice_groups, target_groups
-from pymc_synlik.inference.results import check_same_data, labelled, mixing, settings_of, stamp
+from pymc_synlik.inference.results import (
+    check_same_data,
+    labelled,
+    parameter_group,
+    settings_of,
+    stamp,
+)
 from pymc_synlik.model.problem import Problem
 
 MAX_STATISTICS, MAX_PARAMETERS = 500, 100
@@ -29,6 +37,7 @@ GROUPS = (
     "likelihood_noise",
     "matched_fit",
     "misspecification",
+    "mode_shares",
     "modes",
     "normality",
     "prior_conflict",
@@ -121,11 +130,11 @@ def diagnose(
 def _groups(case: Case, for_abc: int) -> dict[str, xr.Dataset]:
     matcher = case.matcher
     surface, groups = matcher.surface, soundness.normality_groups(case)
-    objectives = [
-        MeanDistance(case.noise_distance(matcher.noise)),
-        *map(matcher.objective, ("scaled", "euclidean", "synthetic")),
-    ]
-    objectives += abc_checks.own_objective(case)
+    objectives: dict[str, Objective] = {
+        "mahalanobis": MeanDistance(case.noise_distance(matcher.noise))
+    }
+    objectives |= {name: matcher.objective(name) for name in ("scaled", "euclidean", "synthetic")}
+    objectives |= abc_checks.own_objective(case)
     targets = find_targets(case, objectives, 0.75 * (surface.allowance - case.pool_size))
     if "mahalanobis" not in targets:
         raise ValueError(
@@ -144,7 +153,9 @@ def _groups(case: Case, for_abc: int) -> dict[str, xr.Dataset]:
     found, by_distance = target_groups(
         case, dict(sorted(targets.items(), key=lambda x: order.get(x[0], 4)))
     )
-    groups |= found | mismatch.groups() | _gamma_prior(case.problem)
+    groups |= found | _gamma_prior(case.problem)
+    groups["prior_conflict"] = prior_conflict(case, mismatch)
+    groups["matched_fit"] = parameter_group(case.problem, case.region.expand(mismatch.point.theta))
     groups["misspecification"] = xr.merge([by_distance, mismatch.variables()])
     groups["summary_quality"] = summary_quality(case, mismatch.stencil, mismatch.pool)
     return groups
@@ -174,8 +185,9 @@ def _record(case: Case, budget: int) -> xr.Dataset:
         method, distance = "minimum distance", settings_of(idata["fit"])["distance"]
         errors = problem.parameters.pack({k: x.values for k, x in idata["standard_error"].items()})
         group["sd"] = ("parameter", errors[case.region.searched])
-    elif "sample_stats" in idata.children and "beta" not in idata["sample_stats"]:
-        group = group.assign(mixing(idata, problem.parameters.names))
+    elif "sample_stats" in idata.children:
+        names = [x for x in problem.prior.layout.names if x in idata["posterior"]]
+        group = group.assign(mixing_record(idata, names))
     return stamp(
         group.assign(n_simulations=problem.n_simulations + case.other_simulations),
         method=method,
@@ -188,5 +200,5 @@ def _record(case: Case, budget: int) -> xr.Dataset:
         gaussian=all(
             type(term.estimator).__name__ in ("Gaussian", "Unbiased") for term in problem.terms
         ),
-        bounds=np.array([case.region.box.low, case.region.box.high]),
+        bounds=np.array([case.matcher.box.low, case.matcher.box.high]).clip(*case.support),
     )

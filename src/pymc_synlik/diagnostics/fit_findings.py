@@ -5,13 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from pymc_synlik.core.mismatch import LEVEL
 from pymc_synlik.core.search.identification import Identification
-from pymc_synlik.diagnostics.misspecification import LEVEL
+from pymc_synlik.core.wording import roughly
 from pymc_synlik.diagnostics.wording import (
     Finding,
     Severity,
+    at_distance,
+    distances_of,
     elements,
     listed,
+    not_checked,
     number,
     point,
     probability,
@@ -21,6 +25,8 @@ from pymc_synlik.diagnostics.wording import (
 from pymc_synlik.inference.results import settings_of
 
 _PRIOR_TAIL = 0.01
+# In sds. The mean of a law with one mode is within √3 sds of that mode, even on a boundary.
+_FAR = 2.0
 _CLEAR = 0.01  # A p-value below this is a problem, and above it a warning.
 
 
@@ -41,6 +47,12 @@ def posterior_sd(idata: xr.DataTree) -> dict[str, float]:
 def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
     test, settings = idata["misspecification"], settings_of(idata["diagnosis"])
     p = f"p = {probability(test['p_value'])}, from {int(test['n_replicates']):,} replicates"
+    if np.isnan(test["p_value"]):
+        yield not_checked(
+            "whether the model can match the data, since no statistic varies at the best fit",
+            "Add a statistic that does.",
+        )
+        return
     if not is_rejected(idata):
         if test["degrees_of_freedom"] > 0:
             yield Finding(Severity.OK, f"The model can match the observed summary ({p}).")
@@ -60,7 +72,7 @@ def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
         row = test.to_dataset().sel(statistic=name)
         text += (
             f"'{name}' is {number(row['observed'])} where the model gives {number(row['fitted'])} "
-            f"(z = {float(row['z_score']):.1f}, tail probability "
+            f"(z = {roughly(row['z_score'])}, tail probability "
             f"{probability(row['tail_probability'])})"
             + (
                 ", which does not go with the other statistics. "
@@ -88,101 +100,137 @@ def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
             "See whether the answer survives without the statistics in doubt, or a robust fit.",
         )
         return
+    yield Finding(Severity.PROBLEM, text.strip(), _repair(idata))
+
+
+def _repair(idata: xr.DataTree) -> str:
     repair = "pass robust='variance' to the term"
-    if settings["method"] == "abc":
-        repair = "pass adjust='robust' to sample_abc"
+    if "abc" in idata:
+        has_robust_form = "summaries" in idata["abc"]
+        is_robust = settings_of(idata["abc"])["adjust"] == "robust"
+        repair = (
+            "pass adjust='robust'" if has_robust_form and not is_robust else "drop those statistics"
+        )
     elif {"emulator", "estimate"} & set(idata.children):
         repair = "drop those statistics, or use pm.sample with robust='variance' on the term,"
-    yield Finding(
-        Severity.PROBLEM,
-        text.strip(),
-        f"Extend the model, or {repair} to fit what it can match.",
-    )
-
-
-def target_label(idata: xr.DataTree) -> str | None:
-    """The distance whose θ* this result should centre on."""
-    settings, known = settings_of(idata["diagnosis"]), idata["pseudo_true"]["distance"].values
-    label = "abc" if settings["method"] == "abc" else settings["distance"]
-    return label if label in known and not settings["robust"] else None
+    return f"Extend the model, or {repair} to fit what it can match."
 
 
 def pseudo_true(idata: xr.DataTree) -> Iterator[Finding]:
-    settings, sd, label = settings_of(idata["diagnosis"]), posterior_sd(idata), target_label(idata)
-    stars, test = idata["pseudo_true"].to_dataset(), idata["misspecification"].to_dataset()
-    text = ""
-    if is_rejected(idata) and "euclidean" in stars["distance"]:
-        row = test.sel(distance="euclidean")
+    sd, text = posterior_sd(idata), ""
+    if is_rejected(idata) and "euclidean" in distances_of(idata["pseudo_true"]):
+        row = idata["misspecification"].to_dataset().sel(distance="euclidean")
+        star = at_distance(idata["pseudo_true"], "euclidean")
         text = (
             f"What is estimated is a pseudo-true value. In Euclidean distance the model comes "
-            f"closest at {point(elements(stars.sel(distance='euclidean')), sd)}, where ε* = "
+            f"closest at {point({k: star[k] for k in sd}, sd)}, where ε* = "
             f"{number(row['epsilon_star'], float(row['epsilon_error']))} remains. "
         )
-    if "abc_adjustment" in idata and settings_of(idata["abc"])["adjust"] != "robust":
-        moved = idata["abc_adjustment"]["adjusted_pseudo_true"]
-        scale = settings_of(idata["abc"]).get("adjust_scale", "unconstrained")
-        target, name = moved.sel(scale=scale).to_series().to_dict(), "the adjusted value θ̃*"
-    elif label is not None:
-        used = settings["distance"] if label != "abc" else f"{settings['distance']} (ABC's)"
-        target, name = elements(stars.sel(distance=label)), f"θ* under the {used} distance"
-    elif settings["robust"]:
-        target, name = (
-            elements(idata["matched_fit"]),
-            "the fit to the statistics that can be matched",
+    if (aim := _aim(idata)) is None:
+        unchecked = not_checked(
+            "whether this result centres on θ*, which is unknown for its distance"
         )
-    else:
-        yield from [Finding(Severity.NOTE, text.strip())] if text else []
+        yield Finding(Severity.NOTE, text + unchecked.text)
         return
+    name, target, label = aim
     mean = idata["diagnosis"]["mean"].to_series()
     gap = max(abs(mean[k] - target[k]) / max(sd[k], 1e-300) for k in sd)
-    is_far = gap > 2 and "modes" not in idata and (label is None or _is_sharp(idata, label, gap))
-    text += f"This result should centre on {name}, {point(target, sd)}"
-    text += ", one of several modes." if "modes" in idata else f". It is {gap:.1f} sds away."
-    severity = Severity.WARNING if is_far else Severity.NOTE if is_rejected(idata) else Severity.OK
-    step = "A strong prior or another likelihood explains that; otherwise distrust the draws."
-    if "posterior" not in idata:
-        step = "One of the two searches has missed the minimum. Narrow the bounds."
-    yield Finding(severity, text, step if is_far else "")
+    text += f"This result should centre on {name}, {point({k: target[k] for k in sd}, sd)}"
+    if "modes" in idata:
+        yield Finding(Severity.NOTE, f"{text}. That is one of several modes, so it is no check.")
+    elif (doubt := _why_no_check(idata, label, gap)) is not None:
+        yield Finding(Severity.NOTE, f"{text}. Whether it does could not be judged: {doubt}.")
+    elif gap > _FAR:
+        step = "A strong prior or another likelihood explains that; otherwise distrust the draws."
+        if "posterior" not in idata:
+            step = "One of the two searches has missed the minimum. Narrow the bounds."
+        yield Finding(Severity.WARNING, f"{text}. It is {roughly(gap)} sds away.", step)
+    else:
+        severity = Severity.NOTE if is_rejected(idata) else Severity.OK
+        yield Finding(severity, f"{text}. It is {gap:.1f} sds away.")
 
 
-def _is_sharp(idata: xr.DataTree, label: str, gap: float) -> bool:
-    """Whether θ* is a single inner point, known well enough to judge a result `gap` sds away."""
-    row, sd = idata["misspecification"].to_dataset().sel(distance=label), posterior_sd(idata)
-    errors = elements(idata["pseudo_true_error"].to_dataset().sel(distance=label))
-    is_blurred = any(3 * errors[k] > (gap - 2) * sd[k] for k in sd)
-    return bool(row["unique"]) and not (row["on_boundary"] or is_blurred)
+def _aim(idata: xr.DataTree) -> tuple[str, dict, str | None] | None:
+    """What this result should centre on: in words, by parameter, and its distance if it is a θ*."""
+    settings = settings_of(idata["diagnosis"])
+    if "abc_adjustment" in idata and (abc := settings_of(idata["abc"]))["adjust"] != "robust":
+        moved = idata["abc_adjustment"]["adjusted_pseudo_true"].sel(scale=abc["adjust_scale"])
+        return "the adjusted value θ̃*", moved.to_series().to_dict(), None
+    if settings["robust"]:
+        return "the fit to the statistics that can be matched", elements(idata["matched_fit"]), None
+    is_abc = settings["method"] == "abc"
+    label = "abc" if is_abc else settings["distance"]
+    if label not in distances_of(idata["pseudo_true"]):
+        return None
+    used = f"{settings['distance']} (ABC's)" if is_abc else settings["distance"]
+    return f"θ* under the {used} distance", at_distance(idata["pseudo_true"], label), label
+
+
+def _why_no_check(idata: xr.DataTree, label: str | None, gap: float) -> str | None:
+    """Why a result that lies `gap` of its sds from θ* can be neither passed nor failed."""
+    sd = posterior_sd(idata)
+    if not np.isfinite(list(sd.values())).all():
+        return "a standard error is not finite"
+    if label is None or gap <= _FAR:
+        return None
+    if not idata["misspecification"]["unique"].sel(distance=label):
+        return "θ* is not unique"
+    errors = at_distance(idata["pseudo_true_error"], label)
+    if not all(3 * errors[k] <= (gap - _FAR) * sd[k] for k in sd):
+        return "the Monte Carlo error of θ* is too large"
+    return None
 
 
 def modes(idata: xr.DataTree) -> Iterator[Finding]:
-    if "modes" in idata:
-        found, count = idata["modes"].to_dataset(), idata["modes"].sizes["mode"]
-        places = [
-            ", ".join(f"{k} = {x:.2g}" for k, x in list(elements(found.isel(mode=i)).items())[:4])
-            for i in range(count)
-        ]
-        yield Finding(
-            Severity.WARNING,
-            f"The synthetic-likelihood posterior has {('two', 'three', 'four')[count - 2]} modes, "
-            f"near {listed(places)}.",
-            "Its mean says little. Check that the chains visit each mode, and report them apart.",
+    if "modes" not in idata:
+        return
+    found = list(elements(idata["modes"], leading=1).items())[:4]
+    places = [", ".join(f"{k} = {x[i]:.2g}" for k, x in found) for i in range(len(found[0][1]))]
+    text = (
+        f"The synthetic-likelihood posterior has {('two', 'three', 'four')[len(places) - 2]} "
+        f"modes, near {listed(places)}."
+    )
+    if "mode_shares" in idata and "posterior" in idata:
+        expected, drawn = (idata["mode_shares"][name].values for name in ("expected", "drawn"))
+        if len(lost := np.flatnonzero((expected > 0.1) & (drawn < expected / 5))):
+            yield Finding(
+                Severity.PROBLEM,
+                f"{text} The one near {places[lost[0]]} holds about {expected[lost[0]]:.0%} of it, "
+                f"but {drawn[lost[0]]:.0%} of the draws.",
+                "Restrict the prior to one mode at a time, or add a statistic that parts them.",
+            )
+            return
+    step = "Its mean says little. Report the modes apart."
+    if "posterior" not in idata:
+        step = "This estimate is one of them. Pass bounds to choose."
+    yield Finding(Severity.WARNING, text, step)
+
+
+def _in_words(directions: xr.DataArray) -> str:
+    labels, phrases = directions["parameter"].values, []
+    for direction in directions.values:
+        involved = labels[np.abs(direction) > 0.3 * np.abs(direction).max()]
+        phrases.append(
+            involved[0] if len(involved) == 1 else f"a combination of {listed(involved)}"
         )
+    return listed(dict.fromkeys(phrases))
 
 
 def identification(idata: xr.DataTree) -> Iterator[Finding]:
     test, quality = idata["misspecification"].to_dataset(), idata["summary_quality"]
     verdict = str(test["identification"].sel(distance="mahalanobis").item())
     if "uninformed" in quality:
-        labels, phrases = quality["parameter"].values, []
-        for direction in quality["uninformed"].values:
-            involved = labels[np.abs(direction) > 0.3 * np.abs(direction).max()]
-            phrases.append(
-                involved[0] if len(involved) == 1 else f"a combination of {listed(involved)}"
-            )
         yield Finding(
             Severity.WARNING,
-            f"No statistic informs {listed(dict.fromkeys(phrases))}, so the data say "
-            "nothing of it.",
+            f"No statistic informs {_in_words(quality['uninformed'])}, so the data say nothing "
+            "of it.",
             "Add a statistic that moves with it, or fix it.",
+        )
+    elif "unresolved" in quality:
+        yield not_checked(
+            f"whether any statistic informs {_in_words(quality['unresolved'])}, since Monte "
+            "Carlo error hides the slopes",
+            "Raise the budget of the diagnosis.",
         )
     elif verdict == Identification.ONLY_BY_THE_LAW:
         yield Finding(
@@ -207,6 +255,7 @@ def prior_conflict(idata: xr.DataTree) -> Iterator[Finding]:
     group = idata["prior_conflict"]
     fit, sd = group["fit"].to_series(), posterior_sd(idata)
     is_far = group["tail_probability"] < _PRIOR_TAIL / np.sqrt(group.sizes["parameter"])
+    is_far &= group.get("low_density", True) | group["outside_support"]
     if far := where(is_far):
         place = (
             "outside the prior's limits"
@@ -236,11 +285,43 @@ def robust(idata: xr.DataTree) -> Iterator[Finding]:
         size = abs(idata["posterior"][name]).median(["chain", "draw"])
         needed = where(size > abs(prior).quantile(0.9, "draw"))
         if needed:
-            sizes = listed(f"'{k}' (|γ| ≈ {float(size.loc[k]):.1f})" for k in needed)
+            sizes = listed(f"'{k}' (|γ| ≈ {roughly(size.loc[k])})" for k in needed)
             yield Finding(
                 Severity.NOTE,
                 f"The robust adjustment was needed for {sizes}, where the prior expects about "
-                f"{float(abs(prior).median()):.1f}.",
+                f"{roughly(abs(prior).median())}.",
             )
         elif not is_rejected(idata):
             yield Finding(Severity.OK, f"No statistic needed the robust adjustment {name}.")
+
+
+def estimate_findings(idata: xr.DataTree) -> Iterator[Finding]:
+    """What a result of `minimum_distance` says by itself, before any diagnosis."""
+    fit, more = idata["fit"], "Call sl.diagnose on this result to see which statistic is at fault."
+    if "p_value" not in fit:
+        yield not_checked(
+            "whether the model can match the data, since the over-identification test needs a "
+            "summary with more statistics than parameters"
+        )
+    else:
+        p = float(fit["p_value"])
+        test = (
+            f"(J = {number(fit['j_statistic'])}, degrees of freedom "
+            f"{int(fit['degrees_of_freedom'])}, p = {probability(p)})"
+        )
+        if p < LEVEL:
+            severity = Severity.PROBLEM if p < _CLEAR else Severity.WARNING
+            yield Finding(severity, f"The over-identification test rejects the model {test}.", more)
+        else:
+            yield Finding(Severity.OK, f"The over-identification test does not reject {test}.")
+    if not fit["unique"]:
+        yield Finding(
+            Severity.WARNING,
+            "Other parameters fit as well as this estimate.",
+            "Add a statistic that tells them apart, or narrow the bounds.",
+        )
+    if fit["on_boundary"]:
+        yield Finding(
+            Severity.WARNING,
+            "The estimate is on the edge of the bounds, where intervals do not hold.",
+        )

@@ -5,23 +5,33 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from pymc_synlik.core.mismatch import LEVEL
+from pymc_synlik.core.wording import roughly
 from pymc_synlik.diagnostics.fit_findings import is_out_of_reach, is_rejected
-from pymc_synlik.diagnostics.misspecification import LEVEL
 from pymc_synlik.diagnostics.wording import (
     Finding,
     Severity,
     listed,
+    not_checked,
     number,
     probability,
     quoted,
     where,
 )
+from pymc_synlik.inference.abc.tolerance import MOST_WIDENING
 from pymc_synlik.inference.results import LEAST_RENEWALS, settings_of
+
+_LEAST_DATA_SETS = 10
 
 
 def normality(idata: xr.DataTree) -> Iterator[Finding]:
     settings = settings_of(idata["diagnosis"])
-    if "normality" not in idata or settings["method"] == "abc":
+    if settings["method"] == "abc":
+        return
+    if "normality" not in idata:
+        yield not_checked(
+            "whether the summaries are normal, since nearly all simulations fail at this result"
+        )
         return
     group = idata["normality"]
     mixed, severe = where(group["kind"] == "mixture"), where(group["severe"])
@@ -44,8 +54,10 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.PROBLEM,
             text,
-            "Condition on the cluster that the data are in: pass given= to the term, with a test "
-            "on a data set such as an outbreak's having taken off.",
+            "Tighten the condition given=, so that it keeps only the cluster that the data are in."
+            if settings["conditioned"]
+            else "Condition on the cluster that the data are in: pass given= to the term, with a "
+            "test on a data set such as an outbreak's having taken off.",
         )
     elif (
         odd := severe or where(group["kind"].isin(["skewed", "heavy-tailed", "few values"]))
@@ -54,8 +66,7 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.WARNING if severe else Severity.NOTE,
             f"The simulations of {kinds} are {'far from' if severe else 'not quite'} normal.",
-            "Transform them in the summary, as by a log."
-            + " Or pass estimator=sl.Semiparametric() to the term." * ("sample_stats" in idata),
+            _how_to_transform(idata, odd),
         )
     elif group["joint_kind"] == "heavy-tailed" and settings["gaussian"]:
         yield Finding(
@@ -64,39 +75,33 @@ def normality(idata: xr.DataTree) -> Iterator[Finding]:
             "a curve.",
             "Drop statistics that are functions of others.",
         )
-    elif not odd:
+    elif constant := where(group["kind"] == "constant"):
+        yield not_checked(f"the law of {quoted(constant)}, which did not vary at this result")
+    elif not odd and group["joint_kind"] == "normal":
         yield Finding(Severity.OK, "The simulated summaries look normal.")
 
 
-def mixing(idata: xr.DataTree) -> Iterator[Finding]:
-    record = idata["diagnosis"]
-    if "ess" not in record:
-        return
-    ess, r_hat, renewals = (float(record[name]) for name in ("ess", "r_hat", "noise_renewals"))
-    figures = f"ESS {number(ess)}" + (f", R-hat {r_hat:.2f}" if np.isfinite(r_hat) else "")
-    is_stuck = renewals < LEAST_RENEWALS
-    if not (is_stuck or r_hat > 1.01 or not ess >= 200):
-        yield Finding(Severity.OK, f"The chains mixed ({figures}).")
-        return
-    text = f"The chains did not mix well ({figures})."
-    if is_stuck:
-        text = (
-            f"A chain renewed only {renewals:.1%} of its simulation noise at each draw, so each "
-            f"chain shows a posterior of its own ({figures})."
-        )
-    step = "Double n_sims, and tune for longer." if is_stuck else "Draw for longer."
-    if is_out_of_reach(idata) and "likelihood_noise" in idata:
-        text += " That follows from the mismatch: far in the tail, the estimate is very noisy."
-        step = "Repair the mismatch; more simulations would hardly help."
-    is_bad = is_stuck or r_hat > 1.05 or not ess >= 50
-    yield Finding(Severity.PROBLEM if is_bad else Severity.WARNING, text, step)
+def _how_to_transform(idata: xr.DataTree, names: list[str]) -> str:
+    """Advice that these statistics' values allow."""
+    stored = idata["simulated_summaries"].to_dataset().sel(statistic=names)
+    shape = idata["normality"].to_dataset().sel(statistic=names)
+    least = min(float(stored["simulated"].min()), float(stored["observed"].min()))
+    if (shape["kind"] == "few values").all():
+        return "Pool them into fewer statistics, each of which takes more values."
+    if least < 0 or (shape["skewness"] <= 0).any():
+        step = "Transform them in the summary, as by np.arcsinh of their gap from a typical value."
+    else:
+        step = f"Transform them in the summary, as by a {'log' if least > 0 else 'square root'}."
+    if "sample_stats" in idata and not settings_of(idata["diagnosis"])["robust"]:
+        step += " Or pass estimator=sl.Semiparametric() to the term."
+    return step
 
 
 def noise(idata: xr.DataTree) -> Iterator[Finding]:
     if "likelihood_noise" not in idata:
         return
     group = idata["likelihood_noise"].to_dataset()
-    per_block = group["loglik_sd"] / np.sqrt(group["noise_blocks"])
+    per_block = group["loglik_sd"].fillna(np.inf) / np.sqrt(group["noise_blocks"])
     row = group.isel(term=int(per_block.argmax("term")))
     name, sd, n_sims = row["term"].item(), float(row["loglik_sd"]), int(row["n_sims"])
     text = (
@@ -116,7 +121,7 @@ def noise(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(Severity.NOTE, f"{text}, because the data are out of reach.")
     else:
         enough = float(row["recommended_n_sims"])
-        step = f"Use n_sims={int(enough)}" if np.isfinite(enough) else "Raise n_sims"
+        step = f"Use n_sims={enough:.7g}" if np.isfinite(enough) else "Raise n_sims"
         yield Finding(
             Severity.WARNING,
             f"{text}, so chains stick.",
@@ -178,9 +183,18 @@ def summary_quality(idata: xr.DataTree) -> Iterator[Finding]:
 def abc(idata: xr.DataTree) -> Iterator[Finding]:
     if "abc" not in idata:
         return
-    for sentence in settings_of(idata["abc"])["findings"]:
-        yield Finding(Severity.WARNING, sentence)
-    if "abc_adjustment" in idata and idata["abc_adjustment"]["leaves_support"]:
+    settings = settings_of(idata["abc"])
+    problems, adjust = settings.get("problems", []), settings["adjust"]
+    for sentence in settings["findings"]:
+        yield Finding(Severity.PROBLEM if sentence in problems else Severity.WARNING, sentence)
+    if "widening" not in idata["abc"]:
+        yield not_checked(
+            "how much of the width is tolerance, which takes 30 effective draws",
+            "Sample again, and keep more draws.",
+        )
+    elif not problems:
+        yield _width(idata)
+    if adjust not in (None, "robust") and idata["abc_adjustment"]["leaves_support"]:
         raw = idata["abc_adjustment"]["adjusted_pseudo_true"].sel(scale="raw").to_series()
         yield Finding(
             Severity.WARNING,
@@ -189,6 +203,10 @@ def abc(idata: xr.DataTree) -> Iterator[Finding]:
             "Use adjust='robust'.",
         )
     if "abc_checks" not in idata:
+        yield not_checked(
+            "ABC's acceptance rate against that of data from the model, for want of simulations",
+            "Raise the budget of the diagnosis.",
+        )
         return
     checks = idata["abc_checks"]
     curve, gap = checks["acceptance_p_value"], checks["gap_p_value"]
@@ -202,44 +220,53 @@ def abc(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.WARNING,
             text,
-            "That is a sign of misspecification. Use adjust='robust' or none.",
+            "That is a sign of misspecification."
+            + ("" if adjust in (None, "robust") else " Use adjust='robust' or none."),
         )
     else:
-        yield Finding(Severity.OK, text)
+        yield Finding(Severity.NOTE if min(curve, gap) < LEVEL else Severity.OK, text)
     if "noise" in checks:
-        yield _tolerance(idata, float(checks["noise"]))
+        yield from _tolerance(idata, float(checks["noise"]))
 
 
-def _tolerance(idata: xr.DataTree, noise: float) -> Finding:
+def _width(idata: xr.DataTree) -> Finding:
+    widening = max(float(idata["abc"]["widening"].max()), 1)
+    if widening > MOST_WIDENING:
+        return Finding(
+            Severity.WARNING,
+            f"The tolerance may have made an sd {roughly(widening)} times what the data warrant. "
+            "The draws are too few to be sure.",
+            "Raise the budget, and keep more draws.",
+        )
+    return Finding(Severity.OK, f"The tolerance adds about {widening - 1:.0%} to the sds, or less.")
+
+
+def _tolerance(idata: xr.DataTree, noise: float) -> Iterator[Finding]:
+    """Where the tolerance lies against ε*, which matters if the model cannot match the data."""
     tolerance = float(idata["abc"]["tolerance"])
     epsilon = float(idata["misspecification"]["epsilon_star"].sel(distance="abc"))
     excess = (tolerance - epsilon) / max(noise, 1e-300)
     text = (
-        f"The tolerance {number(tolerance)} is {abs(excess):.1f} noise sds "
+        f"The tolerance {number(tolerance)} is {roughly(abs(excess))} noise sds "
         f"{'above' if excess > 0 else 'below'} ε* = {number(epsilon)}"
     )
-    if excess > 4:
+    if excess < -3 and is_rejected(idata):
+        text += (
+            ", so only freak simulations pass, and the posterior need not concentrate at θ* at all."
+        )
+        yield Finding(Severity.PROBLEM, text, "Use a tolerance above ε*.")
+    elif excess > 4:
         text += (
             ", so the unadjusted posterior is flat over an ellipsoid whose size the tolerance "
             "sets, not the data."
         )
-        if "abc_adjustment" in idata:
-            return Finding(Severity.NOTE, text)
-        return Finding(
-            Severity.WARNING, text, "Raise the budget, keep fewer draws, or use sl.sample_abc_smc."
-        )
-    if excess < -3:
-        text += (
-            ", so only freak simulations pass, and the posterior need not concentrate at θ* at all."
-        )
-        return Finding(Severity.PROBLEM, text, "Use a tolerance above ε*.")
-    if is_rejected(idata):
-        return Finding(
+        yield Finding(Severity.NOTE if "widening" in idata["abc"] else Severity.WARNING, text)
+    elif is_rejected(idata):
+        yield Finding(
             Severity.NOTE,
             f"{text}. That near it, the posterior is not Gaussian, and its intervals are not "
             "confidence intervals.",
         )
-    return Finding(Severity.OK, f"{text}.")
 
 
 def emulator(idata: xr.DataTree) -> Iterator[Finding]:
@@ -255,6 +282,12 @@ def calibration(idata: xr.DataTree) -> Iterator[Finding]:
         return
     group = idata["calibration"]
     count = idata["prior_sbc"].sizes["draw"]
+    if group["passed"] and count < _LEAST_DATA_SETS:
+        yield not_checked(
+            f"calibration, since {count} data sets could hardly show a fault",
+            "Run the same call again, to the end.",
+        )
+        return
     if group["passed"]:
         yield Finding(
             Severity.OK, f"The posteriors are calibrated, as far as {count} data sets can show."

@@ -1,4 +1,4 @@
-"""Can the model match the data, which statistics can it not, and is the prior to blame?"""
+"""Can the model match the data, and which statistics can it not?"""
 
 from contextlib import suppress
 
@@ -7,16 +7,21 @@ import xarray as xr
 
 from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
 from pymc_synlik.core.loglik import successes
-from pymc_synlik.core.mismatch import LinearFit, Verdict, assess, broken_identities, two_sided_tail
+from pymc_synlik.core.mismatch import (
+    LEVEL,
+    LinearFit,
+    Verdict,
+    assess,
+    broken_identities,
+    two_sided_tail,
+)
 from pymc_synlik.core.search.descent import Point, descend
 from pymc_synlik.core.search.identification import Identification
 from pymc_synlik.core.search.minimise import Minimum
 from pymc_synlik.core.search.objectives import MeanDistance, Objective, Synthetic
 from pymc_synlik.core.search.surface import OutOfBudget, Stencil
 from pymc_synlik.diagnostics.case import Case
-from pymc_synlik.inference.results import parameter_group
 
-LEVEL = 0.05
 _REFIT_SIMS = 200
 
 
@@ -50,18 +55,35 @@ class Mismatch:
         verdict, self.p_value = self.first, self.first.p_value
         if self.flagged.any():  # An identity that held in every simulation fails in the data.
             self.p_value = self.adjusted_p[self.flagged] = 1 / (1 + len(self.pool))
+        rivals = {}  # For each statistic that was blamed, those that could as well have been.
         while verdict.p_value < LEVEL and verdict.adjusted_p.min() < LEVEL:
-            worst = int(np.abs(verdict.z).argmax())
-            self.flagged[self._kept[worst]] = True
-            self.rival[self._kept[verdict.z**2 > 0.9 * verdict.z[worst] ** 2]] = True
+            suspects = self._kept[verdict.suspects]
+            self.flagged[suspects[0]], rivals[suspects[0]] = True, suspects
             rest = np.flatnonzero(~self.flagged)
             if not len(rest):
                 break
             if self._is_worth_a_pool(point := self._refit(self.point, rest)):
                 self._settle(point)
             verdict = self._assess()
+        # A gross misfit can drag the fit to where sound statistics look wrong. So those that were
+        # blamed before the last one get another hearing, at the final fit.
+        for j in list(rivals)[:-1]:
+            if (with_it := self._readmit(j)) is not None:
+                verdict = with_it
+                del rivals[j]
+        for suspects in rivals.values():
+            self.rival[suspects] = True
         self.rival &= ~self.flagged
         self.rest_p_value = verdict.p_value
+
+    def _readmit(self, j: int) -> Verdict | None:
+        """Clear statistic j if the test passes with it, and give that verdict."""
+        z, adjusted_p = self.z.copy(), self.adjusted_p.copy()
+        self.flagged[j] = False
+        if (verdict := self._assess()).p_value >= LEVEL:
+            return verdict
+        self.flagged[j], self.z, self.adjusted_p = True, z, adjusted_p
+        return None
 
     def _begin(self, start: Point, follows_law: bool) -> None:
         d, self._follows_law = len(self.observed), follows_law
@@ -73,12 +95,12 @@ class Mismatch:
     def _open_the_prior(self, start: Point) -> bool:
         """Open the sides where the fit rests on a limit that only the prior sets, if any."""
         surface, box, region = self.surface, self.surface.box, self.case.region
-        sides = region.chosen & (np.abs(start.theta - [box.low, box.high]) <= 1e-6 * box.width)
+        sides = region.chosen & box.sides_at(start.theta)
         for side, j in zip(*np.nonzero(sides), strict=True):
             probe = start.theta + (2 * side - 1) * surface.steps * (np.arange(len(box.low)) == j)
             with suppress(OutOfBudget):
                 sides[side, j] = surface.at(probe, 16).ok
-        surface.box = region.widened(sides, 20)
+        surface.box = box.widened(sides, 20)
         return bool(sides.any())
 
     def _refit(self, start: Point, among: np.ndarray) -> Point:
@@ -121,12 +143,11 @@ class Mismatch:
             self.pool[:, among], self.observed[among], np.searchsorted(among, kept)
         )
         box, theta, stencil = self.surface.box, self.point.theta, self.stencil
-        fit = LinearFit(
-            self.pool, clear_jacobian(stencil), box.low - theta, box.high - theta, 2 * stencil.spans
-        )
+        jacobian = clear_jacobian(stencil) * ~stencil.too_coarse(box.discrete)
+        fit = LinearFit(self.pool, jacobian, box.low - theta, box.high - theta, 2 * stencil.spans)
         verdict = assess(fit, self.observed, kept) if len(kept) else None
         if not isinstance(verdict, Verdict):
-            return Verdict(1.0, 0.0, 0, np.zeros(0), np.ones(1))
+            return Verdict(np.nan, 0.0, 0, np.zeros(0), np.ones(1), np.zeros(0, int))
         self.z[kept], self.adjusted_p[kept] = verdict.z, verdict.adjusted_p
         return verdict
 
@@ -150,31 +171,6 @@ class Mismatch:
         }
         variables = {name: ("statistic", x) for name, x in columns.items()}
         return xr.Dataset(variables | scalars, {"statistic": self.case.problem.names})
-
-    def groups(self) -> dict[str, xr.Dataset]:
-        """The fit to the statistics that can be matched, and where it lies under the prior."""
-        case, theta, stencil = self.case, self.point.theta, self.stencil
-        rest = np.flatnonzero(~self.flagged)
-        weighed = case.noise_distance(self.pool, rest).weigh(clear_jacobian(stencil).T)
-        root = weighed * case.prior_sd[:, None]
-        # The floor on the information keeps the error of an unidentified parameter finite.
-        error = case.prior_sd * np.sqrt(
-            np.linalg.inv(root @ root.T + 1e-4 * np.eye(len(theta))).diagonal()
-        )
-        draws, box = case.region.draws, case.region.box
-        spread = draws + error * case.problem.rng.standard_normal(draws.shape)
-        columns = {
-            "fit": theta,
-            "tail_probability": two_sided_tail(spread, theta),
-            "outside_support": (theta < box.low) | (theta > box.high),
-        }
-        conflict = xr.Dataset(
-            {k: ("parameter", x) for k, x in columns.items()}, {"parameter": case.labels}
-        )
-        return {
-            "prior_conflict": conflict,
-            "matched_fit": parameter_group(case.problem, case.region.expand(theta)),
-        }
 
 
 def clear_jacobian(stencil: Stencil) -> np.ndarray:

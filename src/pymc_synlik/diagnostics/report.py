@@ -8,8 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from pymc_synlik.core.wording import roughly
 from pymc_synlik.diagnostics import fit_findings, method_findings
-from pymc_synlik.diagnostics.wording import Finding, Severity, elements, number, probability
+from pymc_synlik.diagnostics.fit_findings import estimate_findings
+from pymc_synlik.diagnostics.mixing import mixing_findings
+from pymc_synlik.diagnostics.wording import (
+    Finding,
+    Severity,
+    distances_of,
+    elements,
+    number,
+    own_variables,
+    printable,
+    probability,
+)
 from pymc_synlik.inference.results import settings_of
 
 _WIDTH, _MOST_ROWS = 92, 20
@@ -25,7 +37,7 @@ _CHECKS = (
     fit_findings.pseudo_true,
     fit_findings.robust,
     method_findings.abc,
-    method_findings.mixing,
+    mixing_findings,
     method_findings.noise,
     method_findings.failures,
     method_findings.summary_quality,
@@ -51,7 +63,7 @@ class Report:
             lines = [_wrap(finding.text, finding.severity.name)]
             lines += [_wrap(f"Next: {finding.next_step}", "")] if finding.next_step else []
             blocks.append("\n".join(lines))
-        blocks = ["\n".join(blocks), *map(_as_text, self.tables), self.footer]
+        blocks = ["\n".join(blocks), *map(_as_text, self.tables), printable(self.footer)]
         return "\n\n".join(filter(None, blocks))
 
     def _repr_html_(self) -> str:
@@ -65,7 +77,7 @@ def report(idata: xr.DataTree) -> Report:
     """A short verdict, worst finding first and each with its next step, then tables.
 
     It reads only the tree that `diagnose` or `calibrate` returned, so it works on a reloaded file
-    without the model.
+    without the model. On a result of `minimum_distance` alone it gives the coefficient table.
 
     Examples
     --------
@@ -79,9 +91,14 @@ def report(idata: xr.DataTree) -> Report:
     if isinstance(idata, xr.DataTree) and "calibration" in idata:
         settings_of(idata["calibration"])
         return Report(list(method_findings.calibration(idata)), [_coverage_table(idata)], "")
+    if isinstance(idata, xr.DataTree) and "interval" in idata and "diagnosis" not in idata:
+        findings = sorted(estimate_findings(idata), key=lambda x: x.severity)
+        return Report(findings, [_coefficient_table(idata)], "")
     require(idata, "diagnosis")
     findings = sorted((x for check in _CHECKS for x in check(idata)), key=lambda x: x.severity)
     tables = [_parameter_table(idata), _distance_table(idata), _statistic_table(idata)]
+    if "interval" in idata:
+        tables.insert(0, _coefficient_table(idata))
     footer = f"The diagnosis used {int(idata['diagnosis']['n_simulations']):,} simulations."
     if settings_of(idata["diagnosis"])["emulated"]:
         footer += " It sought θ* on the emulator, so only near the posterior."
@@ -97,17 +114,42 @@ def require(idata: xr.DataTree, group: str, source: str = "sl.diagnose(idata)") 
 
 
 def _parameter_table(idata: xr.DataTree) -> Table:
-    record, distances = idata["diagnosis"].to_dataset(), idata["pseudo_true"]["distance"].values
+    """The parameters, then the model's other free variables and its deterministics."""
+    record, distances = idata["diagnosis"].to_dataset(), distances_of(idata["pseudo_true"])
     stars, errors = (
         elements(idata[name], leading=1) for name in ("pseudo_true", "pseudo_true_error")
     )
+    columns = (record[x].values for x in ("parameter", "mean", "sd"))
+    results = {label: (mean, sd) for label, mean, sd in zip(*columns, strict=True)}
+    results |= {k: x for k, x in _means_and_sds(idata).items() if k not in results}
     rows = [["parameter", "this result", *distances]]
-    for label, mean, sd in zip(
-        *(record[x].values for x in ("parameter", "mean", "sd")), strict=True
-    ):
-        cells = [_with_error(*pair) for pair in zip(stars[label], errors[label], strict=True)]
-        rows.append([label, _with_error(mean, sd), *cells])
+    for label, result in results.items():
+        cells = ["–"] * len(distances)
+        if label in stars:
+            cells = [_with_error(*pair) for pair in zip(stars[label], errors[label], strict=True)]
+        rows.append([label, _with_error(*result), *cells])
     return Table("This result ± its sd, and θ* under each distance ± Monte Carlo error", _cut(rows))
+
+
+def _means_and_sds(idata: xr.DataTree) -> dict[str, tuple]:
+    if "posterior" in idata:
+        draws = own_variables(idata).astype(float)
+        means, sds = draws.mean(["chain", "draw"]), draws.std(["chain", "draw"])
+    else:
+        means, sds = idata["estimate"], idata["standard_error"]
+    errors = elements(sds)
+    return {label: (mean, errors[label]) for label, mean in elements(means).items()}
+
+
+def _coefficient_table(idata: xr.DataTree) -> Table:
+    ends, level = elements(idata["interval"], leading=1), idata["interval"].attrs["ci_prob"]
+    errors = elements(require(idata, "standard_error"))
+    rows = [["parameter", "estimate", "standard error", f"{100 * level:g}% interval"]]
+    for label, value in elements(idata["estimate"]).items():
+        error = float(errors[label])
+        interval = " to ".join(number(x, error) for x in ends[label])
+        rows.append([label, number(value, error), number(error, error), interval])
+    return Table(f"Minimum {settings_of(idata['fit'])['distance']} distance", _cut(rows))
 
 
 def _distance_table(idata: xr.DataTree) -> Table:
@@ -132,11 +174,11 @@ def _statistic_table(idata: xr.DataTree) -> Table:
         order = np.lexsort((-np.abs(test["z_score"].values), ~test["flagged"].values))
     for j in order:
         row = test.isel(statistic=j)
-        numbers = [number(row["observed"]), number(row["fitted"]), f"{float(row['z_score']):z.1f}"]
+        numbers = [number(row["observed"]), number(row["fitted"]), roughly(row["z_score"])]
         verdicts = [
             probability(row["tail_probability"]),
-            f"{float(row['conditional_z']):z.1f}",
-            "NO" if row["flagged"] else "yes",
+            roughly(row["conditional_z"]),
+            "NO" if row["flagged"] else "–" if np.isnan(row["p_value"]) else "yes",
             kinds[j],
         ]
         rows.append([row["statistic"].item(), *numbers, *verdicts])
@@ -168,14 +210,21 @@ def _cut(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _wrap(text: str, label: str) -> str:
-    indents = {"initial_indent": f"{label:<9}", "subsequent_indent": " " * 9}
-    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=f"{label:<9}",
+        subsequent_indent=" " * 9,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _as_text(table: Table) -> str:
-    widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table.rows]
-    return "\n".join([table.title, *(f"  {line}" for line in lines)])
+    rows = [list(map(printable, row)) for row in table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([printable(table.title), *(f"  {line}" for line in lines)])
 
 
 def _finding_as_html(finding: Finding) -> str:

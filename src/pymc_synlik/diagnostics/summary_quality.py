@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
+from pymc_synlik.core.distances import central_sd, independent_columns, plain_sd, reciprocal
 from pymc_synlik.core.information import Information
 from pymc_synlik.core.search.surface import N_HALVES, Local, Stencil
 from pymc_synlik.diagnostics.case import Case
@@ -41,11 +41,18 @@ def summary_quality(case: Case, stencil: Stencil, pool: np.ndarray) -> xr.Datase
     # Correlations that move with θ inform it too, so the posterior has the last word.
     directions = information.uninformed()
     if len(case.draws) > 1:
-        directions = directions[
-            (case.draws * reciprocal(case.prior_sd) @ directions.T).std(axis=0) > 0.5
-        ]
+        along = case.draws * reciprocal(case.prior_sd) @ directions.T
+        directions = directions[central_sd(along) > 0.5] if len(directions) else directions
     if len(directions):
-        group["uninformed"] = (("direction", "parameter"), directions)
+        # A slope counts as 0 if its Monte Carlo error hides it, so a large error proves nothing.
+        halves = np.array([stencil.half(r).jacobian for r in range(N_HALVES)])
+        shifts = ((halves - stencil.jacobian) * units) @ directions.T
+        was_probed = (np.abs(directions) * (stencil.spans == 0)).max(axis=1) < 0.3
+        is_resolved = was_probed & (np.sqrt((shifts**2).mean(axis=0)).max(axis=0) < 1)
+        for name, rows in {"uninformed": is_resolved, "unresolved": ~is_resolved}.items():
+            if rows.any():
+                dim = "direction" if name == "uninformed" else "unresolved_direction"
+                group[name] = ((dim, "parameter"), directions[rows])
     return group
 
 

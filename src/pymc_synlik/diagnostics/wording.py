@@ -1,5 +1,6 @@
 """Numbers and lists as a report words them."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -8,7 +9,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_synlik.inference.results import leading_dim
 from pymc_synlik.simulation.statistics import element_labels
+
+_SPELLINGS = {
+    "θ̃": "theta~",
+    "θ": "theta",
+    "ε": "epsilon",
+    "γ": "gamma",
+    "≈": "~",
+    "±": "+/-",
+    "–": "-",
+}
 
 
 class Severity(IntEnum):
@@ -27,7 +39,12 @@ class Finding:
     next_step: str = ""
 
 
-def number(value: float, error: float = np.nan) -> str:
+def not_checked(what_and_why: str, next_step: str = "") -> Finding:
+    """A check that could not be made. It must never read as passed."""
+    return Finding(Severity.NOTE, f"Not checked: {what_and_why}.", next_step)
+
+
+def number(value: float | np.ndarray, error: float = np.nan) -> str:
     """Three significant digits, or as many as reach the second digit of `error`."""
     value = float(value)
     if not np.isfinite(value):
@@ -35,9 +52,9 @@ def number(value: float, error: float = np.nan) -> str:
     if not (np.isfinite(error) and error > 0):
         return f"{float(f'{value:.3g}'):.6g}"
     places = 1 - int(np.floor(np.log10(error)))
-    if -5 < places < 7:
+    if -5 < places < 7 and abs(value) < 1e12:
         return f"{round(value, places):z.{max(places, 0)}f}"
-    return f"{value:.{int(np.clip(np.log10(abs(value) / error + 1) + 2, 2, 12))}g}"
+    return f"{value:.{int(np.clip(np.log10(abs(value) + error) - np.log10(error) + 2, 2, 12))}g}"
 
 
 def probability(p: float) -> str:
@@ -70,5 +87,30 @@ def elements(group: xr.DataTree | xr.Dataset, leading: int = 0) -> dict[str, np.
     return found
 
 
+def at_distance(group: xr.DataTree, label: str) -> dict[str, np.ndarray]:
+    """The elements of a group that holds θ* or its error, under one distance."""
+    return elements(group.to_dataset().sel({leading_dim(group): label}))
+
+
+def distances_of(group: xr.DataTree | xr.Dataset) -> list[str]:
+    return group[leading_dim(group)].values.tolist()
+
+
 def point(values: Mapping[str, Any], errors: dict[str, float] | None = None) -> str:
     return listed(f"{k} = {number(x, (errors or {}).get(k, np.nan))}" for k, x in values.items())
+
+
+def own_variables(idata: xr.DataTree, group: str = "posterior") -> xr.Dataset:
+    """The draws of the user's variables, without those that a term adds."""
+    terms = idata["observed_data"].data_vars if "observed_data" in idata else ()
+    added = [f"{term}_{role}" for term in terms for role in ("seed", "gamma")]
+    return idata[group].to_dataset().drop_vars(added, errors="ignore")
+
+
+def printable(text: str) -> str:
+    """`text`, with what standard output cannot encode spelt out or escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for symbol, spelling in _SPELLINGS.items():
+        if symbol.encode(encoding, "ignore").decode(encoding) != symbol:
+            text = text.replace(symbol, spelling)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

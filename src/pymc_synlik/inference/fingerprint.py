@@ -5,23 +5,20 @@ counters or caches. A few simulations with a fixed seed show whether any that ma
 """
 
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.simulation.pickling import is_library
 
 # The simulations that `fingerprint` runs.
 PROBE_COST = 6
-# Code in these places is known by its name alone.
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]))
 
 
 def fingerprint(problem: Problem) -> dict[str, Any]:
@@ -79,7 +76,7 @@ def _code(fn: Any, seen: set[int]) -> Iterator[Any]:
         inner = [fn.__func__]
     elif not isinstance(fn, FunctionType):  # Numba's and our wrappers, and callable objects.
         inner = [getattr(fn, "__wrapped__", None), type(fn).__call__]
-    elif fn.__code__.co_filename.startswith(_LIBRARIES):
+    elif is_library(fn.__code__.co_filename):
         yield fn.__qualname__
     else:
         names: list[str] = []

@@ -1,8 +1,12 @@
 """Hand back finished work when a run is cut short."""
 
+import signal
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 
 _PACKAGE = (str(Path(__file__).parents[1]),)
 
@@ -34,3 +38,24 @@ def or_partial[T](run: Callable[[], T], partial: Callable[[], T | None]) -> T:
         if result is not None:
             error.add_note("The work finished so far is in this error's attribute `partial`.")
         raise
+
+
+@contextmanager
+def passing_on_ctrl_c() -> Iterator[None]:
+    """Raise KeyboardInterrupt after the block if Ctrl-C was pressed in it, whoever caught it."""
+    previous, pressed = signal.getsignal(signal.SIGINT), threading.Event()
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        pressed.set()
+        previous(number, frame)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if pressed.is_set():
+            raise KeyboardInterrupt

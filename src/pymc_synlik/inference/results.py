@@ -1,7 +1,7 @@
 """What all results share: groups of labelled variables, stamped with a format version."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_observat
 
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.simulation.seeds import derive_seed
 
 FORMAT_VERSION = 1
 # A chain that renews each block of noise at fewer of its draws has not averaged over the noise.
@@ -21,17 +22,32 @@ def labelled(
     values: Mapping[str, np.ndarray],
     leading: Mapping[str, Sequence] | None = None,
 ) -> xr.Dataset:
-    """Variables of the model with its dims and coords, after the `leading` dimensions."""
+    """Variables of the model with its dims and coords, after the `leading` dimensions.
+
+    Where the user has taken the name of one of those, ours gains an underscore. So read it with
+    `leading_dim`.
+    """
     coords, dims = coords_and_dims_for_inferencedata(problem.model)
-    first, variables = list(leading or {}), {}
+    taken = {*values, *(dim for name in values for dim in dims.get(name, ()))}
+    leading = {_not_among(dim, taken): labels for dim, labels in (leading or {}).items()}
+    first, variables = list(leading), {}
     for name, value in values.items():
         own = [*dims.get(name, ()), *[None] * np.ndim(value)][: np.ndim(value) - len(first)]
         variables[name] = (first + [d or f"{name}_dim_{i}" for i, d in enumerate(own)], value)
     dataset = xr.Dataset(variables)
-    known = {**coords, **(leading or {})}
+    known = {**coords, **leading}
     return dataset.assign_coords(
         {dim: known.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
     )
+
+
+def _not_among(name: str, taken: Collection[str]) -> str:
+    return _not_among(f"{name}_", taken) if name in taken else name
+
+
+def leading_dim(group: xr.Dataset | xr.DataTree) -> str:
+    """The name of the first leading dimension of a group that `labelled` made."""
+    return str(next(iter(group.data_vars.values())).dims[0])
 
 
 def parameter_group(
@@ -47,10 +63,22 @@ def parameter_group(
     return labelled(problem, layout.unpack(vectors), leading)
 
 
-def draws_group(problem: Problem, points: np.ndarray, dim: str = "draw") -> xr.Dataset:
-    """The free variables and deterministics at `points`: as one chain, or along another `dim`."""
-    group = labelled(problem, problem.prior.values(points), {dim: range(len(points))})
-    return group.expand_dims(chain=[0]) if dim == "draw" else group
+def particles_group(problem: Problem, points: np.ndarray) -> xr.Dataset:
+    """The free variables and deterministics at `points`, along the dimension ``particle``."""
+    return labelled(problem, problem.prior.values(points), {"particle": range(len(points))})
+
+
+def posterior_group(problem: Problem, points: np.ndarray, n_chains: int = 1) -> xr.Dataset:
+    """The free variables and deterministics at `points`, cut into chains.
+
+    PyMC's functions need every free variable, so each seed and γ is drawn from its prior, which
+    is its posterior under a method that does not use it.
+    """
+    prior, n = problem.prior, len(points)
+    rng = np.random.default_rng(derive_seed(points[:1].tobytes()))
+    values = prior.values(points) | prior.draw_auxiliary(n, rng)
+    chains = {name: x.reshape(n_chains, -1, *x.shape[1:]) for name, x in values.items()}
+    return labelled(problem, chains, {"chain": range(n_chains), "draw": range(n // n_chains)})
 
 
 def observed_group(problem: Problem) -> xr.Dataset:
@@ -94,12 +122,17 @@ def mixing(idata: xr.DataTree, names: Sequence[str]) -> dict[str, float]:
 
     posterior = idata["posterior"].to_dataset()[list(names)]
     with np.errstate(all="ignore"):
-        ess = arviz_stats.ess(posterior).min().to_dataarray().min()
-        is_split = posterior.sizes["chain"] > 1
-        rhat = arviz_stats.rhat(posterior).max().to_dataarray().max() if is_split else np.nan
+        ess = _flat(arviz_stats.ess(posterior)).min()
+        # R-hat is NaN for what never moves. The report names those variables apart.
+        rhats = _flat(arviz_stats.rhat(posterior)) if posterior.sizes["chain"] > 1 else np.nan
+        rhat = np.fmax.reduce(rhats, axis=None)
     stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
     renewals = stats["noise_renewals"].mean("draw").min() if "noise_renewals" in stats else np.nan
     return {"ess": float(ess), "r_hat": float(rhat), "noise_renewals": float(renewals)}
+
+
+def _flat(group: xr.Dataset) -> np.ndarray:
+    return np.concatenate([x.values.ravel() for x in group.data_vars.values()])
 
 
 def is_well_mixed(idata: xr.DataTree, names: Sequence[str]) -> bool:

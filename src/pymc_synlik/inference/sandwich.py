@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy.special import chdtri
 
 from pymc_synlik.core.covariance import Moments, Normal, factorise
 from pymc_synlik.core.estimators.gaussian import Gaussian
@@ -15,11 +17,23 @@ from pymc_synlik.core.options import one_of, whole_number
 from pymc_synlik.core.quadratic import fit_quadratic, n_coefficients
 from pymc_synlik.core.unavailable import Unavailable
 from pymc_synlik.inference.resampling import bootstrap_summaries, choose_block
-from pymc_synlik.inference.results import check_same_data, draws_of, is_well_mixed, labelled, stamp
+from pymc_synlik.inference.results import (
+    check_same_data,
+    draws_of,
+    is_well_mixed,
+    posterior_group,
+    stamp,
+)
 from pymc_synlik.model.graphs import over_rows
+from pymc_synlik.model.prior import Prior
 from pymc_synlik.model.problem import Problem
 
 _REPLICATES = 1000
+# Two sds from its mode, a normal log density has fallen by 2. A fall outside these limits is what
+# an sd that is off by a quarter on that side would give.
+_LEAST_FALL, _MOST_FALL = 2 / 1.25**2, 2 / 0.75**2
+_MOST_SPREAD = 1.2
+_ROBUST_INSTEAD = "robust='variance' on the term is the repair that works in any model."
 
 
 def sandwich(
@@ -36,9 +50,11 @@ def sandwich(
     """Rescale a synthetic-likelihood posterior so that its intervals cover the pseudo-true value.
 
     Each draw becomes θ̄ + ΓΩ^½Γ^−½(θ − θ̄), on the unconstrained scale, with Γ the posterior's
-    covariance and Ω that of the score (Frazier, Nott, Drovandi and Kohn 2023). Both come from one
-    smooth likelihood: the ideal one, or one fitted around the mode. If the chains mixed badly,
-    their draws are not used, and the result is normal around that mode.
+    covariance and Ω that of the score (Frazier, Nott, Drovandi and Kohn 2023). Γ⁻¹ holds the
+    prior's curvature, so Ω gains it too, and a correct model is left nearly as it was. Both come
+    from one smooth likelihood: the ideal one, or one fitted around the mode. If the chains mixed
+    badly, their draws are not used, and the result is normal around that mode. A posterior that
+    is far from normal on that scale, or has several modes, is refused.
 
     Parameters
     ----------
@@ -82,14 +98,14 @@ def sandwich(
     with problem.working("Simulating", None, progressbar):
         centre = prior.constrain(np.median(draws, axis=0)[None])[0][0, problem.positions]
         if scores == "bootstrap":
-            summaries = bootstrap_summaries(problem, blocks, centre, _REPLICATES)
+            replicates = successes(bootstrap_summaries(problem, blocks, centre, _REPLICATES))
+            replicates = replicates - replicates.mean(axis=0) + problem.observed
         else:
-            summaries = problem.replicate(centre, _REPLICATES, problem.new_seed())
-        summaries = successes(summaries)
-        summaries = np.vstack(
-            [problem.observed, summaries - summaries.mean(axis=0) + problem.observed]
-        )
-        mode, root, omega = _curvature(_smooth_posterior(problem, summaries, n_sims), draws, rng)
+            replicates = successes(problem.replicate(centre, _REPLICATES, problem.new_seed()))
+        summaries = np.vstack([problem.observed, replicates])
+        log_posterior = _smooth_posterior(problem, summaries, n_sims)
+        mode, root, omega = _curvature(log_posterior, partial(_log_prior, prior), draws, rng)
+        _refuse_non_normal(log_posterior, mode, root, draws, prior.free_layout.labels)
     # In the coordinates z with θ = mode + root z, Γ is the identity and the formula is Ω^½ z.
     z = np.linalg.solve(root, (draws - mode).T).T
     trusted = is_well_mixed(idata, prior.layout.names) and np.abs(z.mean(axis=0)).max() < 1
@@ -97,9 +113,14 @@ def sandwich(
         z = z.mean(axis=0) + (z - z.mean(axis=0)) @ _power(np.cov(z.T), -0.5) @ _power(omega, 0.5)
     else:
         z = rng.standard_normal(z.shape) @ _power(omega, 0.5)
-    values = prior.values(prior.constrain(mode + z @ root.T)[0])
+    rescaled = prior.constrain(mode + z @ root.T)[0]
+    if (prior.log_weight(rescaled) == -np.inf).any():
+        raise ValueError(
+            "sl.sandwich would move draws to where a potential rules them out: the posterior is "
+            f"too near that limit to be normal. {_ROBUST_INSTEAD}"
+        )
     chains = {dim: idata["posterior"][dim].values for dim in ("chain", "draw")}
-    values = {name: x.reshape(*points.shape[:2], *x.shape[1:]) for name, x in values.items()}
+    posterior = posterior_group(problem, rescaled, len(points)).assign_coords(chains)
     inverse, dims = np.linalg.inv(root), ("parameter", "parameter_bis")
     matrices = {
         "posterior_cov": (dims, root @ root.T),
@@ -107,7 +128,7 @@ def sandwich(
     }
     group = xr.Dataset(matrices, dict.fromkeys(dims, prior.free_layout.labels))
     groups = {
-        "posterior": stamp(labelled(problem, values, chains)),
+        "posterior": stamp(posterior),
         "unadjusted_posterior": idata["posterior"].to_dataset(),
         "sandwich": stamp(
             group,
@@ -139,8 +160,7 @@ def _refuse_unsuitable(problem: Problem, idata: xr.DataTree) -> None:
     if obstacles:
         raise ValueError(
             f"sl.sandwich cannot adjust for {obstacles[0]}. It needs a posterior from plain "
-            "synthetic likelihoods alone, in continuous parameters. robust='variance' on the "
-            "term is the repair that works in any model."
+            "synthetic likelihoods alone, in continuous parameters. " + _ROBUST_INSTEAD
         )
 
 
@@ -174,14 +194,18 @@ def _smooth_posterior(problem: Problem, summaries: np.ndarray, n_sims: int) -> C
         return total
 
     def log_posterior(unconstrained: np.ndarray) -> np.ndarray:
-        points, log_jacobian = prior.constrain(unconstrained)
-        rest = prior.log_density(points) + prior.log_weight(points) + log_jacobian
+        points, rest = prior.constrain(unconstrained)[0], _log_prior(prior, unconstrained)
         nowhere = np.full(len(summaries), -np.inf)
         return np.array(
             [x + loglik(p) if x > -np.inf else nowhere for p, x in zip(points, rest, strict=True)]
         )
 
     return log_posterior
+
+
+def _log_prior(prior: Prior, unconstrained: np.ndarray) -> np.ndarray:
+    points, log_jacobian = prior.constrain(unconstrained)
+    return prior.log_density(points) + prior.log_weight(points) + log_jacobian
 
 
 def _working_normal(estimator: Any, observed: np.ndarray, rows: np.ndarray) -> Normal | Unavailable:
@@ -197,7 +221,7 @@ def _working_normal(estimator: Any, observed: np.ndarray, rows: np.ndarray) -> N
 
 
 def _curvature(
-    log_posterior: Callable, draws: np.ndarray, rng: np.random.Generator
+    log_posterior: Callable, log_prior: Callable, draws: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By Newton steps: the mode, a root of Γ, and Ω in the coordinates that the root whitens."""
     mode, p = np.median(draws, axis=0), draws.shape[1]
@@ -208,7 +232,7 @@ def _curvature(
         z = np.vstack([z, -z]) @ _power(
             z.T @ z / len(z), -0.5
         )  # Mirrored, so skew spares the Hessian.
-        values = log_posterior(mode + z @ root.T)
+        values = log_posterior(points := mode + z @ root.T)
         if (finite := np.isfinite(values).all(axis=1)).sum() < n_coefficients(p) + 2:
             root = root / 2
             continue
@@ -219,13 +243,52 @@ def _curvature(
         root = root @ scaling
         mode = mode + root @ step * min(1, 3 / max(float(np.linalg.norm(step)), 1e-300))
         if np.abs(np.log(curvatures.clip(0.01))).max() < 1 and np.linalg.norm(step) < 1:
-            return mode, root, np.atleast_2d(np.cov(scaling.T @ fit.gradient[:, 1:]))
+            bend = fit_quadratic(z[finite], log_prior(points[finite])).hessian
+            from_scores = np.atleast_2d(np.cov(scaling.T @ fit.gradient[:, 1:]))
+            return mode, root, from_scores + _power(-scaling.T @ bend @ scaling, 1)
     raise ValueError(
         "The synthetic likelihood has no single smooth mode near these draws, which the sandwich "
         "needs. Run sl.diagnose to see why, raise n_sims, or use robust='variance' on the term."
     )
 
 
+def _refuse_non_normal(
+    log_posterior: Callable,
+    mode: np.ndarray,
+    root: np.ndarray,
+    draws: np.ndarray,
+    labels: list[str],
+) -> None:
+    """Compare the log posterior with its quadratic: along each axis, and at the outer draws."""
+    p, z = len(mode), np.linalg.solve(root, (draws - mode).T).T
+    outer = z[np.argsort((z**2).sum(axis=1))[(np.array([0.6, 0.9, 0.98]) * len(z)).astype(int)]]
+    # Each parameter two sds away, with the others at their best, then the principal axes.
+    along = root / np.linalg.norm(root, axis=1, keepdims=True)
+    axes = 2 * np.vstack([along, np.linalg.svd(along)[2]] if p > 1 else [along])
+    probes = np.vstack([np.zeros(p), outer, axes, -axes])
+    heights = log_posterior(mode + probes @ root.T)[:, 0]
+    at_draws, at_axes = np.split(heights[0] - heights[1:], [len(outer)])
+    squares = (outer**2).sum(axis=1)
+    # Skew does no harm while the curvature at the mode still gives the draws' spread.
+    spreads = np.sqrt(np.linalg.eigvalsh(np.atleast_2d(np.cov(z.T))).clip(1e-300))
+    is_off = ~((at_axes > _LEAST_FALL) & (at_axes < _MOST_FALL))
+    if is_off.any() and np.abs(np.log(spreads)).max() > np.log(_MOST_SPREAD):
+        first = (np.flatnonzero(is_off) % len(axes)).min()
+        where = labels[first] if first < p else "a combination of the parameters"
+        raise ValueError(
+            "sl.sandwich needs a posterior that is near normal on the unconstrained scale, and "
+            f"this one is not in {where}. A boundary, a curved ridge or a skewed prior that the "
+            f"data leave alone does that. {_ROBUST_INSTEAD}"
+        )
+    if ((squares > chdtri(p, 1e-4)) & (at_draws < chdtri(p, 1e-2) / 2)).any():
+        raise ValueError(
+            "sl.sandwich rescales around one mode, but the posterior has several modes or a long "
+            "tail, which it would delete. Restrict the prior to one mode. Otherwise "
+            + _ROBUST_INSTEAD
+        )
+
+
 def _power(matrix: np.ndarray, power: float) -> np.ndarray:
+    """A power of the positive part of a symmetric matrix."""
     values, vectors = np.linalg.eigh(np.atleast_2d(matrix))
     return (vectors * values.clip(1e-300) ** power) @ vectors.T

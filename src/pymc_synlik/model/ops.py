@@ -57,7 +57,9 @@ class SimulatedSummaries(_TermOp):
     """
 
     def make_node(self, data: TensorLike, seed: TensorLike, *params: TensorLike) -> Apply:
-        inputs = [wide(data), wide(seed).astype("float64"), *map(wide, params)]
+        seed = pt.as_tensor(seed, dtype=getattr(seed, "dtype", "float64"))
+        inputs = [wide(data), seed if seed.dtype == "float32" else seed.astype("float64")]
+        inputs += map(wide, params)
         shape = (self.term.n_sims, self._n_statistics(inputs[0]))
         return Apply(self, inputs, [pt.tensor(dtype="float64", shape=shape)])
 

@@ -18,12 +18,13 @@ from pytensor.tensor.type_other import NoneTypeT
 
 from pymc_synlik.model.graphs import NUMPY_MODE, depends_on, over_rows
 from pymc_synlik.model.layout import Layout
+from pymc_synlik.model.roles import auxiliary_variables, constants
 from pymc_synlik.model.rv import simulator_rvs
-from pymc_synlik.model.supports import cuts_support, in_range, one_turn
+from pymc_synlik.model.supports import cuts_support, in_range, one_turn, transform_name
 
 
 class Prior:
-    """The free variables of a model, without those that only serve its synthetic likelihoods.
+    """The free variables of a model, without constants and those that only serve its terms.
 
     A *point* is a vector of them on the user's scale, in the order of `layout`. Its
     *unconstrained* form is on the scale that PyMC samples, in the order of `free_layout`.
@@ -38,7 +39,9 @@ class Prior:
 
     def __init__(self, model: pm.Model) -> None:
         self.model, terms = model, simulator_rvs(model)
-        self.variables = [rv for rv in model.free_RVs if not hasattr(rv.tag, "serves_term")]
+        self.auxiliary, self.constants = auxiliary_variables(model), constants(model)
+        left_out = {*self.auxiliary, *self.constants}
+        self.variables = [rv for rv in model.free_RVs if rv not in left_out]
         cuts = [in_range(model, rv) for rv in self.variables if cuts_support(model, rv)]
         self.potentials = model.potentials + cuts
         self.others = [rv for rv in model.observed_RVs if rv not in terms] + self.potentials
@@ -47,7 +50,8 @@ class Prior:
         self.layout = Layout.of(self.variables, shapes)
         self.free_layout = Layout.of(self.value_vars, shapes)
         self.inputs = [rv.type(name=rv.name) for rv in self.variables]
-        self._values = model.rvs_to_values | dict(zip(self.variables, self.inputs, strict=True))
+        self._free_values = model.rvs_to_values | self.constants
+        self._values = self._free_values | dict(zip(self.variables, self.inputs, strict=True))
 
     def in_terms_of_inputs(self, graphs: list[Variable]) -> list[Variable]:
         """`graphs` with `inputs` for the free variables and data for the observed ones."""
@@ -77,11 +81,39 @@ class Prior:
         values, k, n = self._backward(unconstrained), len(unconstrained), len(self.variables)
         return _pack(self.layout, values[:n], k), _total(values[n:], k)
 
+    def angles(self, layout: Layout) -> np.ndarray:
+        """The coordinates that lie on a circle, in `layout` or `free_layout`."""
+        pairs = zip(layout.names, self.variables, strict=True)
+        circular = [name for name, rv in pairs if transform_name(self.model, rv) == "circular"]
+        return layout.positions(circular)
+
     def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The free variables and the deterministics at each point, by name."""
-        names, function = self._deterministics
-        rows = [np.repeat(x, len(points) // len(x), axis=0) for x in function(points)]
-        return self.layout.unpack(points) | dict(zip(names, rows, strict=True))
+        return self.layout.unpack(points) | self._deterministics(points)
+
+    def deterministics_of(self, layout: Layout) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        """The constants and deterministics that some free variables settle, on rows of those."""
+        inputs = [x for x in self.inputs if x.name in layout.names]
+        unknown = [x for x in self.inputs if x not in inputs]
+        unknown += [self.model.rvs_to_values[rv] for rv in self.auxiliary]
+        named = [*self.constants, *self.model.deterministics]
+        pairs = zip(named, self.in_terms_of_inputs(named), strict=True)
+        kept = {var.name: graph for var, graph in pairs if not depends_on(graph, unknown)}
+        function = over_rows(layout, inputs, list(kept.values()))
+
+        def at(points: np.ndarray) -> dict[str, np.ndarray]:
+            rows = [np.repeat(x, len(points) // len(x), axis=0) for x in function(points)]
+            return dict(zip(kept, rows, strict=True))
+
+        return at
+
+    def draw_auxiliary(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """n draws of each seed and γ from its prior, by name."""
+        if not self.auxiliary:
+            return {}
+        graphs = [change_dist_size(rv, (n,), expand=True) for rv in self.auxiliary]
+        draws = pm.draw(graphs, random_seed=rng, mode=NUMPY_MODE)
+        return {rv.name: x for rv, x in zip(self.auxiliary, draws, strict=True)}
 
     @cached_property
     def log_factor_graphs(self) -> list[Variable]:
@@ -104,12 +136,8 @@ class Prior:
         return over_rows(self.layout, self.inputs, graphs), rows
 
     @cached_property
-    def _deterministics(self) -> tuple[list[str], Callable]:
-        serving = [self.model.rvs_to_values[rv] for rv in self.model.free_RVs]
-        graphs = self.in_terms_of_inputs(list(self.model.deterministics))
-        pairs = zip(self.model.deterministics, graphs, strict=True)
-        kept = {var.name: graph for var, graph in pairs if not depends_on(graph, serving)}
-        return list(kept), over_rows(self.layout, self.inputs, list(kept.values()))
+    def _deterministics(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        return self.deterministics_of(self.layout)
 
     @cached_property
     def _forward(self) -> Callable:
@@ -127,7 +155,11 @@ class Prior:
             if (transform := self.model.rvs_to_transforms[rv]) is not None
         ]
         jacobians += one_turn(self.model, self.value_vars)
-        graphs = self.model.replace_rvs_by_values(self.variables + jacobians)
+        graphs = replace_rvs_by_values(
+            self.variables + jacobians,
+            rvs_to_values=self._free_values,
+            rvs_to_transforms=self.model.rvs_to_transforms,
+        )
         return over_rows(self.free_layout, self.value_vars, graphs)
 
     @property

@@ -1,17 +1,18 @@
 """The one reader: a PyMC model as a prior, a parameter vector and a way to simulate summaries."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.util import get_random_generator
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from pymc_synlik.core.progress import progress
 from pymc_synlik.core.threads import one_blas_thread
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.layout import Layout
@@ -90,6 +91,11 @@ class Problem:
     def n_failed(self) -> int:
         return max(engine.n_failed for engine in self.engines)
 
+    @cached_property
+    def deterministics(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        """Maps rows of θ to the constants and deterministics that θ alone settles."""
+        return self.prior.deterministics_of(self.parameters)
+
     def spendable(self, budget: int) -> int:
         """What a method may ask for in all, leaving room for the checks on the simulators."""
         return budget - CHECK_COST
@@ -149,10 +155,8 @@ class Problem:
     @contextmanager
     def working(self, description: str, total: int | None, progressbar: bool) -> Iterator[None]:
         """Run a method: count its simulations on a progress bar, with BLAS on one thread."""
-        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-        with Progress(*columns, disable=not progressbar, transient=True) as bar, one_blas_thread():
-            task = bar.add_task(description, total=total)
-            self.engines[0].progress = lambda n: bar.advance(task, n)
+        with progress(description, total, progressbar) as advance, one_blas_thread():
+            self.engines[0].progress = advance
             try:
                 yield
             finally:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_synlik.core.search.surface import Box
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.model.supports import in_range, transform_name
+from pymc_synlik.model.supports import ends_of_support, in_range, transform_name
 
 # An unbounded prior is cut to its central interval with this much left out on each side.
 TAIL = 0.0005
@@ -35,12 +36,13 @@ class Region:
     Attributes
     ----------
     box : Box
+    support : ndarray of shape (2, p)
+        How far the sides of the box may give way.
     draws : ndarray
         Draws of the searched coordinates from the prior, if it can be drawn from.
-    cut : ndarray of shape (2, p)
-        Which lower and upper limits are cuts, beyond which the prior goes on.
     chosen : ndarray of shape (2, p)
-        Which are limits that the prior was given, as a uniform one is, and not its family's own.
+        Which lower and upper limits the prior was given, as a uniform one is, and are not its
+        family's own.
     """
 
     def __init__(
@@ -54,21 +56,10 @@ class Region:
         if not layout.size:
             raise ValueError("No free variable feeds a simulator, so there is nothing to search.")
         given = self._read(bounds or {})
-        draws, support = self._from_prior()
-        wide = (
-            np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
-            if len(draws)
-            else np.full_like(support, np.nan)
-        )
-        if cover is not None:
-            ends = np.array([cover.min(axis=0), cover.max(axis=0)])
-            margin = np.where(
-                np.isnan(wide), 10 * np.abs(ends).max(axis=0) + 1, 3 * np.ptp(ends, axis=0)
-            )
-            wide = np.array(
-                [np.fmin(wide[0], ends[0] - margin[0]), np.fmax(wide[1], ends[1] + margin[1])]
-            )
-        is_cut = np.isinf(support)
+        draws, points = self._from_prior()
+        support = self._support()
+        ends = self._ends(support, points)
+        is_cut, wide = np.isinf(support), _bulk(draws, layout.discrete, cover).clip(*ends)
         limits = np.where(is_cut, wide, support)
         # Simulators often cannot run on the very edge of the support, as with a scale of 0.
         limits += np.where(is_cut | layout.discrete, 0, [[1e-9], [-1e-9]] * np.ptp(limits, axis=0))
@@ -79,8 +70,12 @@ class Region:
         limits = np.where(layout.discrete, [np.ceil(limits[0]), np.floor(limits[1])], limits)
         self._complete()
         low, high = limits[:, self.searched]
-        self.box = Box(low, high, layout.discrete[self.searched], self._constraints(bounds or {}))
-        self.draws, self.cut = draws[:, self.searched], (is_cut & np.isnan(given))[:, self.searched]
+        may_give_way = is_cut & np.isnan(given)
+        ends = np.array([np.minimum(ends[0], limits[0]), np.maximum(ends[1], limits[1])])
+        ends = np.where(may_give_way, ends, limits)[:, self.searched]
+        allows = self._constraints(bounds or {})
+        self.box, self.support = Box(low, high, layout.discrete[self.searched], allows, ends), ends
+        self.draws = draws[:, self.searched]
         is_chosen = np.zeros(layout.size, bool)
         is_chosen[
             layout.positions([x for x in layout.names if self._transform_name(x) == "interval"])
@@ -94,14 +89,8 @@ class Region:
     def restrict(self, low: np.ndarray, high: np.ndarray) -> None:
         """Keep to these limits too, and treat no side as one that could be moved."""
         box = self.box
-        self.box = replace(box, low=box.snap(low), high=box.snap(high))
-        self.cut = self.chosen = np.zeros_like(self.cut)
-
-    def widened(self, sides: np.ndarray, factor: float) -> Box:
-        """The box with the given (2, p) sides moved out by `factor` times its width."""
-        box = self.box
-        shift = sides * factor * np.maximum(box.width, 1e-300)
-        return replace(box, low=box.low - shift[0], high=box.high + shift[1])
+        self.box = replace(box, low=box.snap(low), high=box.snap(high), support=None)
+        self.chosen = np.zeros_like(self.chosen)
 
     def _read(self, bounds: Mapping[str, Any]) -> np.ndarray:
         layout = self._problem.parameters
@@ -126,7 +115,7 @@ class Region:
         return limits
 
     def _from_prior(self) -> tuple[np.ndarray, np.ndarray]:
-        """Draws of θ, and the limits of the prior's support where they are fixed."""
+        """Draws of θ, and the points of the prior that they are part of."""
         problem, prior = self._problem, self._problem.prior
         try:  # A seed of its own, so that the set depends on the model alone.
             points = prior.draw(
@@ -134,18 +123,29 @@ class Region:
             )
         except NotImplementedError:
             points = np.empty((0, prior.layout.size))
-        draws = points[:, problem.positions]
-        draws = draws[np.isfinite(draws).all(axis=1)]
-        support = self._support()
-        discrete = problem.parameters.discrete
-        if len(draws):
-            support[:, discrete] = draws.min(axis=0)[discrete], draws.max(axis=0)[discrete]
-        return draws, support
+        points = points[np.isfinite(points[:, problem.positions]).all(axis=1)]
+        return points[:, problem.positions], points
+
+    def _ends(self, support: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """`support`, with the limits that no transform states, as those of integers are not."""
+        problem, prior, ends = self._problem, self._problem.prior, support.copy()
+        for name, part in problem.parameters.slices.items():
+            if self._transform_name(name) is not None or not len(points):
+                continue
+            if isinstance(problem.model[name].owner.op, pm.Normal):
+                continue  # By far the commonest, and it spares building the density.
+            factor = prior.log_factor_graphs[prior.layout.names.index(name)]
+            log_density = over_rows(prior.layout, prior.inputs, [factor])
+            for j in range(part.start, part.stop):
+                position, is_integer = problem.positions[j], problem.parameters.discrete[j]
+                ends[:, j] = ends_of_support(log_density, points, position, is_integer)
+        return ends
 
     def _support(self) -> np.ndarray:
         """The limits of each variable's transform, where they do not move with its parents."""
         model, layout = self._problem.model, self._problem.parameters
         support, fixed = np.empty((2, layout.size)), {}
+        random = [rv for rv in model.basic_RVs if rv not in self._problem.prior.constants]
         for name, part in layout.slices.items():
             kind, rv = self._transform_name(name), model[name]
             support[:, part] = np.array(_SUPPORTS.get(kind or "", (-np.inf, np.inf)))[:, None]
@@ -153,7 +153,7 @@ class Region:
                 model.rvs_to_transforms[rv].args_fn(*rv.owner.inputs) if kind == "interval" else ()
             )
             for side, end in enumerate(ends):
-                if end is not None and not depends_on(end := pt.as_tensor(end), model.basic_RVs):
+                if end is not None and not depends_on(end := pt.as_tensor(end), random):
                     fixed[name, side] = end
         shapes = dict(zip(layout.names, layout.shapes, strict=True))
         for (name, side), end in zip(fixed, evaluate(list(fixed.values())), strict=True):
@@ -204,3 +204,16 @@ class Region:
             return sum(function(self.expand(points)), np.zeros(len(points))) > -np.inf
 
         return allows
+
+
+def _bulk(draws: np.ndarray, discrete: np.ndarray, cover: np.ndarray | None) -> np.ndarray:
+    """Limits that hold nearly all of the prior's `draws`, and `cover` with a margin. Else NaN."""
+    limits = np.full((2, len(discrete)), np.nan)
+    if len(draws):
+        tails = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+        limits = np.where(discrete, [draws.min(axis=0), draws.max(axis=0)], tails)
+    if cover is None:
+        return limits
+    low, high = cover.min(axis=0), cover.max(axis=0)
+    margin = 3 * (high - low) if len(draws) else 10 * np.abs(cover).max(axis=0) + 1
+    return np.array([np.fmin(limits[0], low - margin), np.fmax(limits[1], high + margin)])

@@ -10,13 +10,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.model.fgraph import ModelObservedRV
 from pymc.printing import str_for_dist
 from pymc.pytensorf import extract_obs_data
-from pytensor.graph import Apply, Variable, ancestors
+from pytensor.graph import Apply, FunctionGraph, Variable, ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_synlik.core.options import one_of
-from pymc_synlik.model.ops import SimulatedData, wide
+from pymc_synlik.model.ops import ObservedSummary, SimulatedData, SimulatedSummaries, wide
+from pymc_synlik.model.pymc_internals import rewrite_after_observe
 from pymc_synlik.model.term import Term
 from pymc_synlik.simulation.data import as_numbers, widen
 
@@ -69,6 +71,26 @@ class SimulatorRV(SymbolicRandomVariable):
 @_support_point.register(SimulatorRV)
 def _start(op: SimulatorRV, rv: Variable, rng: Variable, data: Variable, *_: Any) -> Variable:
     return data
+
+
+def _follow_new_data(fgraph: FunctionGraph) -> None:
+    """Hand the data that `pm.observe` set to the Ops that read a term's data.
+
+    PyMC replaces only the variable's value. Predictive draws would keep the old gaps, and
+    `summaries_of` the old summary.
+    """
+    for observed in [node for node in fgraph.toposort() if isinstance(node.op, ModelObservedRV)]:
+        rv, new = observed.inputs
+        if not isinstance(rv.owner.op, SimulatorRV) or (old := rv.owner.inputs[1]) is new:
+            continue
+        for node in fgraph.toposort():
+            reads_data = isinstance(node.op, ObservedSummary | SimulatedSummaries)
+            if reads_data and node.op.term is rv.owner.op.term and node.inputs[0] is old:
+                fgraph.replace(node.out, node.op(new, *node.inputs[1:]))
+        fgraph.change_node_input(rv.owner, 1, new)
+
+
+rewrite_after_observe(_follow_new_data)
 
 
 def simulator_rvs(model: pm.Model) -> list[Variable]:
@@ -137,11 +159,8 @@ def declare_gamma(name: str, robust: str, prior: Any, statistics: list[str]) -> 
     model = pm.modelcontext(None)
     if prior is None:
         prior = pm.Laplace.dist(0, 0.5) if robust == "mean" else pm.Exponential.dist(scale=0.5)
-    is_taken = "statistic" in model.coords and model.coords["statistic"] != tuple(statistics)
+    has_other_labels = model.coords.get("statistic", tuple(statistics)) != tuple(statistics)
+    is_taken = has_other_labels or "statistic" in model.named_vars
     dim = f"{name}_statistic" if is_taken else "statistic"
     model.add_coord(dim, statistics)
-    gamma = model.register_rv(
-        change_dist_size(prior, len(statistics)), f"{name}_gamma", dims=(dim,)
-    )
-    gamma.tag.serves_term = True
-    return gamma
+    return model.register_rv(change_dist_size(prior, len(statistics)), f"{name}_gamma", dims=(dim,))

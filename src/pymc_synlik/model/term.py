@@ -15,6 +15,7 @@ from pymc_synlik.core.estimators.base import Estimator
 from pymc_synlik.core.estimators.robust import Kind
 from pymc_synlik.model.differentiable import Gradients
 from pymc_synlik.simulation.engine import Engine
+from pymc_synlik.simulation.pickling import require_picklable
 from pymc_synlik.simulation.pipeline import Recipe
 from pymc_synlik.simulation.seeds import Run, derive_seed
 
@@ -75,7 +76,7 @@ class Term:
         self._memory: list[Batch] = []
 
     def __getstate__(self) -> dict:
-        self._engine.pickled  # noqa: B018  Raises, with the remedy, if the user's code cannot go.
+        require_picklable(self.name, self.recipe)
         return self.__dict__ | {"_executor": None, "_memory": []}
 
     @property
@@ -125,6 +126,11 @@ class Term:
 
     def forget(self) -> None:
         self._memory = []
+
+    def refresh(self) -> None:
+        """Begin a new run, before which the globals that the user's code reads may have changed."""
+        self._engine.refresh()
+        self.forget()
 
 
 @cache

@@ -24,7 +24,7 @@ class Twins:
         potentials = prior.in_terms_of_inputs([x.sum() for x in prior.potentials])
         self._potentials = over_rows(prior.layout, prior.inputs, potentials)
         # The seed and γ play no part in a predictive draw.
-        serving = {rv: pt.zeros_like(rv) for rv in model.free_RVs if rv not in prior.variables}
+        serving = {rv: pt.zeros_like(rv) for rv in prior.auxiliary}
         given = dict(zip(prior.variables, prior.inputs, strict=True)) | serving
         fresh = {rng: pt.random.shared_rng(seed=0) for rng in find_rng_nodes(model.observed_RVs)}
         data = clone_replace(list(model.observed_RVs), given | fresh)

@@ -1,21 +1,24 @@
-"""Run pieces of work here or on an executor, with a time limit on each call."""
+"""Share out pieces of work on an executor, and send a large function to each worker once."""
 
-import signal
-import threading
+import os
+import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from pymc_synlik.core.threads import one_blas_thread
-from pymc_synlik.simulation.errors import DeclarationError
 
 # Pieces in flight at once: enough for a cluster, and a bound on the memory that they hold.
 MOST_IN_FLIGHT = 256
+# A function of up to this many bytes goes with every piece, which costs less than asking first.
+_SMALL = 2**15
+# How many functions a worker keeps, so that it loads and compiles each once.
+_KEPT = 64
 
 
 def check_executor(executor: Any) -> None:
@@ -26,66 +29,90 @@ def check_executor(executor: Any) -> None:
         )
 
 
-def pickled(name: str, fn: Any) -> bytes:
-    """`fn` as bytes that another process can load, closures included."""
-    try:
-        return cloudpickle.dumps(fn)
-    except Exception as error:
-        raise DeclarationError(
-            f"{name}: the simulator or summary cannot be pickled ({error}), so it cannot go to "
-            "another process. Open files, locks and connections inside the function, or stay in "
-            "one process with cores=1 and no executor."
-        ) from error
+class Pickled(NamedTuple):
+    """A pickled function, and the hash by which workers know it."""
+
+    key: bytes
+    payload: bytes
+
+    @classmethod
+    def of(cls, payload: bytes) -> "Pickled":
+        return cls(blake2b(payload, digest_size=16).digest(), payload)
 
 
-def gather(executor: Executor, fn: Callable | bytes, jobs: Iterable[tuple]) -> Iterator[Any]:
-    """Yield ``fn(*job)`` in order. `fn` may be `pickled`."""
-    pending: deque[Future] = deque()
+class _Lacking(NamedTuple):
+    """A worker's answer if it has not been sent the function."""
+
+    worker: tuple[str, int]
+
+
+@dataclass
+class _Piece:
+    job: tuple
+    future: Future
+    attempts: int = 0
+
+
+def gather(executor: Executor, fn: Callable | Pickled, jobs: Iterable[tuple]) -> Iterator[Any]:
+    """Yield ``fn(*job)`` in order.
+
+    An executor cannot address one worker. So a piece goes out without a large function, and a
+    worker that lacks it hands the piece back. One of the pieces that it handed back then goes out
+    again with the function, and the others queue behind that one.
+    """
+    pending: deque[_Piece] = deque()
+    answered: set[tuple[_Lacking, int]] = set()
+
+    def submit(job: tuple, with_function: bool = False) -> Future:
+        if not isinstance(fn, Pickled):
+            return executor.submit(fn, *job)
+        payload = fn.payload if with_function or len(fn.payload) <= _SMALL else None
+        return executor.submit(_call_pickled, fn.key, payload, *job)
+
+    def first_result() -> Any:
+        while isinstance(fn, Pickled) and len(fn.payload) > _SMALL:
+            running = []
+            for piece in pending:
+                if not piece.future.done():
+                    running.append(piece.future)
+                elif (answer := _handed_back(piece.future)) is not None:
+                    piece.future = submit(piece.job, (answer, piece.attempts) not in answered)
+                    answered.add((answer, piece.attempts))
+                    piece.attempts += 1
+                    running.append(piece.future)
+            if pending[0].future not in running:
+                break
+            wait(running, return_when=FIRST_COMPLETED)
+        result = pending[0].future.result()
+        pending.popleft()
+        return result
+
     try:
         for job in jobs:
-            call = (_call_pickled, fn) if isinstance(fn, bytes) else (fn,)
-            pending.append(executor.submit(*call, *job))
+            pending.append(_Piece(job, submit(job)))
             if len(pending) >= MOST_IN_FLIGHT:
-                yield pending.popleft().result()
+                yield first_result()
         while pending:
-            yield pending.popleft().result()
+            yield first_result()
     finally:
-        for future in pending:
-            future.cancel()
+        for piece in pending:
+            piece.future.cancel()
 
 
-_load = lru_cache(maxsize=64)(cloudpickle.loads)  # A worker then compiles a simulator once.
+def _handed_back(future: Future) -> _Lacking | None:
+    answer = None if future.exception() else future.result()
+    return answer if isinstance(answer, _Lacking) else None
 
 
-def _call_pickled(fn: bytes, *args: Any) -> Any:
-    loaded = _load(fn)
+_loaded: dict[bytes, Callable] = {}  # In a worker: the functions that it has been sent.
+
+
+def _call_pickled(key: bytes, payload: bytes | None, *args: Any) -> Any:
+    if (fn := _loaded.get(key)) is None:
+        if payload is None:
+            return _Lacking((socket.gethostname(), os.getpid()))
+        fn = _loaded[key] = cloudpickle.loads(payload)
+        for old in list(_loaded)[:-_KEPT]:
+            _loaded.pop(old, None)
     with one_blas_thread():
-        return loaded(*args)
-
-
-class Stalled(BaseException):
-    """A call ran past its time limit. Not an Exception, so that a simulator cannot swallow it."""
-
-
-@contextmanager
-def time_limit(seconds: float | None) -> Iterator[None]:
-    """Raise `Stalled` in the block once `seconds` have passed."""
-    if seconds is None:
-        yield
-        return
-    if threading.current_thread() is not threading.main_thread():
-        raise DeclarationError(
-            "A timeout cannot stop a call in a thread, which is where thread pools and Dask run "
-            "it. Use a ProcessPoolExecutor or no executor, or drop timeout."
-        )
-
-    def stop(*_: Any) -> None:
-        raise Stalled
-
-    previous = signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        return fn(*args)

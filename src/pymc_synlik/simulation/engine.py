@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import cached_property
 
 import numpy as np
 
 from pymc_synlik.core.options import fits_in_memory
 from pymc_synlik.simulation.checks import check_simulator, no_noise
 from pymc_synlik.simulation.data import as_data_set
-from pymc_synlik.simulation.dispatch import gather, pickled
+from pymc_synlik.simulation.dispatch import Pickled, gather
 from pymc_synlik.simulation.errors import DeclarationError
+from pymc_synlik.simulation.pickling import pickled
 from pymc_synlik.simulation.pipeline import Pipeline, Recipe
 from pymc_synlik.simulation.seeds import Run, split_runs
 from pymc_synlik.simulation.simulators import Params, rows_of
@@ -42,11 +42,24 @@ class Engine:
 
     def __init__(self, recipe: Recipe, data: np.ndarray, raw: bool = False) -> None:
         self.name, self.data = recipe.name, data
-        self.pipeline = Pipeline(recipe, data, raw)
-        self.names, self.observed = (
-            self.pipeline.statistics.names,
-            self.pipeline.statistics.observed,
-        )
+        self.n_simulations = self.n_failed = 0
+        self.progress: Callable[[int], None] | None = None
+        self._checked, self._noisy, self._silent_points = False, False, 0
+        self._bind(recipe, raw)
+
+    def __getstate__(self) -> dict:
+        return self.__dict__ | {"progress": None, "_pickled": None}
+
+    def refresh(self) -> None:
+        """Summarise the data again and have workers sent a new pickle, as globals may differ."""
+        self._bind(self.pipeline.recipe, self.pipeline.raw)
+        self.progress = None
+
+    def _bind(self, recipe: Recipe, raw: bool) -> None:
+        self.pipeline = Pipeline(recipe, self.data, raw)
+        self.names = self.pipeline.statistics.names
+        self.observed = self.pipeline.statistics.observed
+        self._pickled: Pickled | None = None
         if not (finite := np.isfinite(self.observed)).all():
             bad = ", ".join(f"'{name}'" for name in np.array(self.names)[~finite][:8])
             remedy = "Change the summary so that it exists for these data."
@@ -55,9 +68,6 @@ class Engine:
             raise DeclarationError(
                 f"{self.name}: the statistic {bad} is not finite on the observed data. {remedy}"
             )
-        self.n_simulations = self.n_failed = 0
-        self.progress: Callable[[int], None] | None = None
-        self._checked, self._noisy, self._silent_points = False, False, 0
 
     def simulate(
         self, params: Params, runs: list[Run], executor: Executor | None = None
@@ -81,7 +91,7 @@ class Engine:
             results: Iterator = (self.pipeline.run(*job) for job in jobs)
         else:
             is_local = isinstance(executor, ThreadPoolExecutor)
-            results = gather(executor, self.pipeline.run if is_local else self.pickled, jobs)
+            results = gather(executor, self.pipeline.run if is_local else self._for_workers(), jobs)
         pieces = []
         for piece, drew_noise in results:
             pieces.append(piece)
@@ -94,9 +104,10 @@ class Engine:
                 raise no_noise(self.name)
         return out
 
-    @cached_property
-    def pickled(self) -> bytes:
-        return pickled(self.name, self.pipeline.run)
+    def _for_workers(self) -> Pickled:
+        if self._pickled is None:
+            self._pickled = Pickled.of(pickled(self.name, self.pipeline.run))
+        return self._pickled
 
     def grain(self, params: Params) -> int:
         """How many simulations share one call of the simulator, and so one stream of noise."""

@@ -9,12 +9,12 @@ import numpy as np
 
 from pymc_synlik.core.options import between, whole_number
 from pymc_synlik.simulation.data import as_data_set
-from pymc_synlik.simulation.dispatch import Stalled, time_limit
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError, SimulatorError
 from pymc_synlik.simulation.forms import Batched, Differentiable, ReadySummary
 from pymc_synlik.simulation.seeds import Run, split_runs
 from pymc_synlik.simulation.simulators import Params, Simulator, check_signature, rows_of
 from pymc_synlik.simulation.statistics import Statistics
+from pymc_synlik.simulation.time_limit import Stalled, require_alarm, time_limit
 
 # A predictive draw that fails is drawn again, since the observed data did not fail.
 _PREDICTIVE_ATTEMPTS = 100
@@ -54,7 +54,9 @@ class Recipe:
         types = tuple(catch) if isinstance(catch, list | tuple) else (catch,)
         if not all(isinstance(t, type) and issubclass(t, Exception) for t in types):
             raise TypeError(f"catch is {catch!r}. Expected exception types, such as (ValueError,).")
-        timeout = None if timeout is None else between("timeout", timeout, 0, np.inf)
+        if timeout is not None:
+            timeout = between("timeout", timeout, 0, np.inf)
+            require_alarm()
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         return cls(name, simulator, labels, summary, given, types, timeout, batch_size)
 

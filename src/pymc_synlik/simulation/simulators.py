@@ -12,6 +12,7 @@ from pymc_synlik.simulation.compiled import simulator_loop
 from pymc_synlik.simulation.data import as_numbers, widen
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError
 from pymc_synlik.simulation.forms import Batched
+from pymc_synlik.simulation.pickling import fork_safe
 from pymc_synlik.simulation.seeds import Run, reseed, this_thread
 
 # One array for each argument of the simulator. Its leading axis runs over simulations, or has
@@ -61,7 +62,7 @@ class Simulator:
         return data
 
     def _draw_plain(self, params: Params, runs: list[Run]) -> np.ndarray:
-        fn, shape, noise = self.fn, self.shape, this_thread.noise
+        fn, shape, noise = fork_safe(self.fn), self.shape, this_thread.noise
         rng, state = noise.rng, noise.state
         seeds = [seed for first, n in runs for seed in range(first, first + n)]
         columns = [repeat(p[0]) if len(p) == 1 else iter(p) for p in params]
@@ -88,7 +89,8 @@ class Simulator:
         arrays = tuple(np.array(p, order="C") for p in params)  # One type, so one compilation.
         out = data.reshape(len(data), -1)
         try:
-            simulator_loop(self.fn)(noise.rng, noise.state, seeds, arrays, self.shape, out, cursor)
+            loop = simulator_loop(fork_safe(self.fn))
+            loop(noise.rng, noise.state, seeds, arrays, self.shape, out, cursor)
         except Exception as error:
             raise CallFailed(int(cursor[0]), int(cursor[0]) + 1) from error
         self.drew_noise = self.drew_noise or noise.used
@@ -104,7 +106,7 @@ class Simulator:
             size = (k, *self.shape)
             rows = [p.repeat(k, 0) if len(p) == 1 else p[start : start + k].copy() for p in params]
             try:
-                y = self.fn(this_thread.noise.start(seed), *rows, size)
+                y = fork_safe(self.fn)(this_thread.noise.start(seed), *rows, size)
             except Exception as error:
                 raise CallFailed(start, start + k) from error
             self.drew_noise = self.drew_noise or this_thread.noise.used

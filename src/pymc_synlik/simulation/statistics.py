@@ -10,6 +10,7 @@ from numba.extending import is_jitted
 from pymc_synlik.simulation.compiled import summary_loop
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError
 from pymc_synlik.simulation.forms import Batched, ReadySummary
+from pymc_synlik.simulation.pickling import fork_safe
 
 
 def element_labels(name: str, shape: tuple[int, ...]) -> list[str]:
@@ -51,7 +52,7 @@ class Statistics:
         elif isinstance(summary, ReadySummary):
             self.names = summary.names(data.shape)
         else:
-            self.names = self._learn_layout(summary, data.copy())
+            self.names = self._learn_layout(fork_safe(summary), data.copy())
         if not self.names or len(set(self.names)) < len(self.names):
             raise DeclarationError(
                 f"{name}: the summary gave the statistics {self.names} on the observed data. "
@@ -96,6 +97,7 @@ class Statistics:
             )
         if isinstance(summary, ReadySummary):
             return summary.batch(data)
+        summary = fork_safe(summary)
         if isinstance(summary, Batched):
             try:
                 parts = parts_of(summary(data))

@@ -94,3 +94,21 @@ def test_draws_keep_to_a_simplex_and_a_potential(rejection, model, observe):
     draws = rejection(500, 10_000, adjust="linear").posterior["p"].values[0]
     np.testing.assert_allclose(draws.sum(axis=1), 1)
     assert (draws[:, 0] < draws[:, 1]).all()
+
+
+@pytest.mark.parametrize("scale", ["unconstrained", "raw"])
+def test_an_angle_is_adjusted_on_the_circle(rejection, model, observe, scale):
+    a = pm.VonMises("a", 0, 0.1)
+    observe(pt.stack([pt.cos(a), pt.sin(a)]), [np.cos(3.12), np.sin(3.12)], sd=0.058)
+    draws = rejection(2000, 30_000, adjust="linear", adjust_scale=scale).posterior["a"].values
+    assert np.abs(draws).max() <= np.pi
+    assert (draws % (2 * np.pi)).mean() == pytest.approx(3.12, abs=0.01)
+    assert (draws % (2 * np.pi)).std() == pytest.approx(0.058, rel=0.08)
+
+
+@pytest.mark.parametrize("adjust", ["linear", "nonlinear"])
+def test_each_mode_is_adjusted_on_its_own(rejection, model, toy, adjust):
+    toy(pm.Normal("a") ** 2, 1)
+    draws = rejection(2000, 20_000, adjust=adjust, adjust_variance=True).posterior["a"].values
+    for mode in (draws[draws > 0], -draws[draws < 0]):
+        assert (mode.mean(), mode.std()) == pytest.approx((0.994, 0.05), abs=0.007)

@@ -22,7 +22,7 @@ def test_hierarchical_prior_with_dims_and_deterministics(sampler, observe, agree
         observe(effect, [1, 2])
         idata = sampler(1000, 100_000)
     agrees(idata, "mu", 0.75, 0.5**0.5)
-    assert set(idata.posterior) == {"mu", "effect", "twice"}
+    assert set(idata.posterior) == {"mu", "effect", "twice", "y_seed"}
     assert idata.posterior["twice"].sizes == {"chain": 1, "draw": 1000, "site": 2}
     np.testing.assert_array_equal(idata.posterior["twice"], 2 * idata.posterior["effect"])
     assert idata.observed_data["y"].values.tolist() == [1, 2]

@@ -126,14 +126,15 @@ def test_ma2_matches_the_exact_posterior(sample):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_two_distant_modes_are_both_visited_or_revealed(sample, seed):
+def test_two_distant_modes_are_visited_in_proportion(sample, seed):
     simulate = sl.batched(lambda rng, t, size: t[:, None] ** 2 + 0.2 * rng.standard_normal(size))
     with pm.Model():
         sl.SyntheticLikelihood("y", simulate, pm.Normal("theta", 1, 4), observed=[25.0])
         idata = sample(500, chains=4, random_seed=seed)
     upper = 1 / (1 + np.exp((4**2 - 6**2) / 32))
     share = float((idata.posterior["theta"] > 0).mean())
-    assert abs(share - upper) < 0.07 or az.rhat(idata)["theta"] > 1.01
+    assert abs(share - upper) < 0.07
+    assert az.rhat(idata)["theta"] < 1.02
 
 
 def test_unavailable_at_the_centre_beside_nuts(sample, assert_law):

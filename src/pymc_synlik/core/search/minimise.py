@@ -20,6 +20,8 @@ from pymc_synlik.core.search.objectives import Objective
 from pymc_synlik.core.search.surface import Local, OutOfBudget, Stencil, Surface
 from pymc_synlik.core.search.ties import ERRORS, Judge
 
+_MOST_WIDENINGS = 40  # Each triples the width.
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -122,7 +124,8 @@ class Search:
         try:
             for i, theta in enumerate(thetas):
                 with surface.holding_back(surface.allowance * 0.5 * (i + 1 < len(thetas))):
-                    points.append(descend(surface, objective, surface.at(theta, n), known=points))
+                    point = descend(surface, objective, surface.at(theta, n), known=points)
+                    points.append(self._past_cuts(objective, point))
         except OutOfBudget:
             pass
         # Minima that are parted in error merge once refined, but those merged in error are lost.
@@ -162,10 +165,25 @@ class Search:
                 share = (surface.allowance - for_ridges) / (len(rivals) - i)
                 with surface.holding_back(surface.allowance - share):
                     point = descend(surface, objective, surface.at(rival.theta, n))
+                    point = self._past_cuts(objective, point)
                 points.append(replace(point, stencil=point.stencil or rival.stencil))
         except OutOfBudget:
             points = rivals
         return self._judge(objective, 1 if objective.least_ridge else ERRORS).distinct(points)
+
+    def _past_cuts(self, objective: Objective, point: Point) -> Point:
+        """Move the cuts that stop a descent, while the objective falls by more than its error."""
+        surface = self.surface
+        for _ in range(_MOST_WIDENINGS):
+            if not (cuts := (box := surface.box).cuts_at(point.theta)).any():
+                break
+            surface.box = box.beyond(cuts)
+            further = descend(surface, objective, point.local)
+            if not self._judge(objective, 1).worse(point.local, further.local):
+                surface.box = box
+                break
+            point = further
+        return point
 
     def _starts(self, objective: Objective, count: int) -> list[np.ndarray]:
         """Minima of earlier objectives, then design points lower than all their neighbours."""

@@ -59,10 +59,15 @@ class LeastSquares(Model):
         slope, residual = self.slope[:, free] * width, self.residual + self.slope @ held
         # Columns of unit length, since parameters and statistics come in any units.
         lengths = np.linalg.norm(slope, axis=0)
-        lengths, size = np.where(lengths > 0, lengths, 1), np.linalg.norm(residual) or 1
+        lengths, size = np.where(lengths > 0, lengths, 1), np.abs(residual).max() or 1
         scale = width / lengths * size
         limits = (low / scale, high / scale)
-        return scale * optimize.lsq_linear(slope / lengths, -residual / size, limits, "bvls").x
+        system = (slope / lengths, -residual / size, limits)
+        # SciPy's default is one iteration for each parameter, and BVLS can need several.
+        result = optimize.lsq_linear(*system, "bvls", max_iter=100 * len(width))
+        if not result.success:
+            raise RuntimeError(f"A bounded least-squares step failed: {result.message}")
+        return scale * result.x
 
 
 class LeastAbsolute(Model):
@@ -131,9 +136,7 @@ class MeanDistance(Objective):
         if not isinstance(self.distance, Quadratic):
             return False
         root = self.distance.root
-        return self.name != "weighted" or bool(
-            root.all() if root.ndim == 1 else root.any(axis=1).all()
-        )
+        return bool(root.all() if root.ndim == 1 else root.any(axis=1).all())
 
     def value(self, local: Local) -> float:
         return float(self.distance(local.mean))

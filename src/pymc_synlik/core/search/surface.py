@@ -20,12 +20,19 @@ class OutOfBudget(Exception):
 
 @dataclass(frozen=True)
 class Box:
-    """A compact set: a box, less what `allows` rules out. Some coordinates may be integers."""
+    """A compact set: a box, less what `allows` rules out. Some coordinates may be integers.
+
+    Attributes
+    ----------
+    support : ndarray of shape (2, p), optional
+        Wider limits, where a side of the box is only a cut through an unbounded prior.
+    """
 
     low: np.ndarray
     high: np.ndarray
     discrete: np.ndarray
     allows: Callable[[np.ndarray], np.ndarray] = lambda points: np.ones(len(points), bool)
+    support: np.ndarray | None = None
 
     @property
     def width(self) -> np.ndarray:
@@ -33,6 +40,30 @@ class Box:
 
     def snap(self, theta: np.ndarray) -> np.ndarray:
         return np.clip(np.where(self.discrete, np.rint(theta), theta), self.low, self.high)
+
+    def sides_at(self, theta: np.ndarray) -> np.ndarray:
+        """Which of the (2, p) lower and upper limits `theta` rests on."""
+        return np.abs(theta - [self.low, self.high]) <= 1e-6 * self.width
+
+    def cuts_at(self, theta: np.ndarray) -> np.ndarray:
+        """Those of `sides_at` beyond which the support goes on."""
+        limits = np.array([self.low, self.high])
+        return self.sides_at(theta) & (limits != (limits if self.support is None else self.support))
+
+    def widened(self, sides: np.ndarray, factor: float) -> "Box":
+        """With the given sides moved out by `factor` times the width, whatever the support."""
+        shift = sides * factor * np.maximum(self.width, self.discrete)
+        low, high = self.low - shift[0], self.high + shift[1]
+        if self.support is None:
+            return replace(self, low=low, high=high)
+        support = np.array([np.minimum(self.support[0], low), np.maximum(self.support[1], high)])
+        return replace(self, low=low, high=high, support=support)
+
+    def beyond(self, cuts: np.ndarray) -> "Box":
+        """With the given cuts moved out by twice the width, or to the end of the support."""
+        wide = self.widened(cuts, 2)
+        low, high = np.clip([wide.low, wide.high], *self.support)  # type: ignore[misc]
+        return replace(self, low=low, high=high)
 
 
 @cache
@@ -126,6 +157,10 @@ class Stencil:
     @cached_property
     def jacobian(self) -> np.ndarray:
         return self.slope(lambda local: local.mean)
+
+    def too_coarse(self, discrete: np.ndarray) -> np.ndarray:
+        """The integers whose least step moves b by over a noise sd, so that none closes a gap."""
+        return discrete & (np.linalg.norm(self.centre.whitener @ self.jacobian, axis=0) > 1)
 
     def half(self, r: int) -> "Stencil":
         lows, highs = ([local.half(r) for local in side] for side in (self.lows, self.highs))

@@ -1,6 +1,6 @@
 """Judge ties against Monte Carlo error, and find the lexicographically least minimiser."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cmp_to_key
 
 import numpy as np
@@ -100,8 +100,10 @@ class Judge:
         """Bisect for the least value of coordinate j that still ties."""
         box = self.surface.box
         untied, x = box.low[j], box.low[j]
+        # Bisection ends on the very edge of what ties, so here a tie is held to one error.
+        strict = replace(self, errors=min(self.errors, 1))
         for _ in range(24 if self.surface.exact else 9):
-            if (found := self._pinned(tied, j, x, best, screen=False)) is None:
+            if (found := strict._pinned(tied, j, x, best, screen=False)) is None:
                 untied = x
             else:
                 tied = found

@@ -9,16 +9,19 @@ from scipy.special import betaincinv
 
 from pymc_synlik.diagnostics.plots.panels import Panels, chosen
 from pymc_synlik.diagnostics.report import require
-from pymc_synlik.diagnostics.wording import elements
+from pymc_synlik.diagnostics.wording import distances_of, elements, own_variables
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
+
+_ROOM = 12
 
 type Names = str | Sequence[str] | None
 
 
 def _draws(idata: xr.DataTree, group: str, source: str = "a sampler") -> dict[str, np.ndarray]:
-    found = elements(require(idata, group, source).transpose("chain", "draw", ...), leading=2)
+    require(idata, group, source)
+    found = elements(own_variables(idata, group).transpose("chain", "draw", ...), leading=2)
     return {label: draws.ravel() for label, draws in found.items()}
 
 
@@ -27,8 +30,11 @@ def plot_pseudo_true(
 ) -> "PlotCollection":
     """The posterior of each parameter, with θ* marked for each distance."""
     group = require(idata, "pseudo_true")
-    stars, distances = elements(group, leading=1), group["distance"].values.tolist()
-    labels, draws = chosen(list(stars), parameters, "parameters"), _draws(idata, "posterior")
+    stars, distances = elements(group, leading=1), distances_of(group)
+    draws = _draws(idata, "posterior")
+    labels = chosen([label for label in stars if label in draws], parameters, "parameters")
+    if parameters is None:  # The parameters come first, and deterministics fill the room left.
+        labels = labels[: max(_ROOM, idata["diagnosis"].sizes["parameter"] + 1)]
     panels = Panels(labels, backend, distances)
     panels.histogram([draws[label] for label in labels])
     # Marks of different heights stay apart where the distances agree.
@@ -57,7 +63,9 @@ def plot_profile(
         curve = np.where(np.isfinite(curve), curve, np.nan)
         panels.band(group["value"], (curve - 2 * error).clip(0), curve + 2 * error, name)
         panels.line(group["value"], curve, name)
-    return panels.finish(y="distance")
+    if "binding_slices" in idata:
+        return panels.finish("a slice: others held at the fit", "distance")
+    return panels.finish("others minimised over", "distance")
 
 
 def plot_sensitivity(

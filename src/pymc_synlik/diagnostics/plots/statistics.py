@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from pymc_synlik.diagnostics.plots.panels import MOST_PANELS, Panels, chosen
 from pymc_synlik.diagnostics.plots.parameters import Names
 from pymc_synlik.diagnostics.report import require
+from pymc_synlik.inference.results import settings_of
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -60,7 +61,8 @@ def plot_binding(
 ) -> "PlotCollection":
     """b(θ) with two noise sds along each parameter, the others held at the best fit.
 
-    A statistic is matched where its observed value crosses the band.
+    A statistic is matched where its observed value crosses the band. After `sample_emulated` the
+    curves are the emulator's, and stop where its simulations do.
     """
     group = require(idata, "binding_slices")
     labels = chosen(group["parameter"].values, parameters, "parameters")
@@ -71,11 +73,12 @@ def plot_binding(
         np.tile(group["value"].values, (len(names), 1)),
         np.repeat(names, len(labels)).tolist(),
     )
+    source = "emulated" if settings_of(idata["diagnosis"])["emulated"] else "simulated"
     panels = Panels(
-        titles, backend, ["simulated", "observed"], len(labels) if 2 < len(labels) <= 6 else 4, 2.3
+        titles, backend, [source, "observed"], len(labels) if 2 < len(labels) <= 6 else 4, 2.3
     )
-    panels.band(x, mean - 2 * sd, mean + 2 * sd, "simulated")
-    panels.line(x, mean, "simulated")
+    panels.band(x, mean - 2 * sd, mean + 2 * sd, source)
+    panels.line(x, mean, source)
     panels.rule(
         idata["misspecification"]["observed"].sel(statistic=titles), "observed", vertical=False
     )

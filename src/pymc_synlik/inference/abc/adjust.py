@@ -8,12 +8,15 @@ import xarray as xr
 from scipy.special import softmax
 
 from pymc_synlik.core import regression
+from pymc_synlik.core.clusters import emptiest_angles, separate_modes, unwrapped
+from pymc_synlik.core.distances import reciprocal
 from pymc_synlik.core.mixture import kish_ess
 from pymc_synlik.core.search.objectives import MeanDistance
 from pymc_synlik.core.search.surface import OutOfBudget
 from pymc_synlik.inference.abc.metric import Metric, first_fit
 from pymc_synlik.inference.checkpoint import Arrays
 from pymc_synlik.inference.matching.matcher import Matcher
+from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 from pymc_synlik.simulation.errors import DeclarationError
@@ -31,6 +34,10 @@ def search_cost(kind: str | None, budget: int) -> int:
     return int(np.clip(budget // share, least, 200_000 // share))
 
 
+def least_draws(n_regressors: int) -> int:
+    return 2 * n_regressors + 4
+
+
 def check_adjustable(problem: Problem, metric: Metric, draws: int | None) -> None:
     if metric.is_raw:
         raise ValueError(
@@ -39,7 +46,7 @@ def check_adjustable(problem: Problem, metric: Metric, draws: int | None) -> Non
         )
     if problem.prior.layout.discrete.all():
         raise ValueError("adjust moves continuous variables, and the model has none. Drop adjust.")
-    if draws is not None and draws < (least := 2 * len(problem.observed) + 4):
+    if draws is not None and draws < (least := least_draws(len(problem.observed))):
         raise ValueError(
             f"adjust regresses on {len(problem.observed)} statistics, which takes at least "
             f"{least} accepted draws, and there are {draws}. Keep more, or use fewer statistics."
@@ -50,7 +57,9 @@ def check_adjustable(problem: Problem, metric: Metric, draws: int | None) -> Non
 class Fit:
     """A regression on one scale, of the continuous coordinates of the accepted points.
 
-    Discrete variables stay as they are, and enter as regressors so that the rest suit them.
+    Discrete variables stay as they are, and enter as regressors so that the rest suit them. Each
+    mode has a regression of its own, since their slopes differ. Angles are cut open where there
+    are no draws.
     """
 
     problem: Problem
@@ -59,42 +68,80 @@ class Fit:
     scale: str
 
     def forward(self, points: np.ndarray) -> np.ndarray:
-        return points.copy() if self.scale == "raw" else self.problem.prior.unconstrain(points)
+        values = points.copy() if self.scale == "raw" else self.problem.prior.unconstrain(points)
+        values[:, self._angles] = unwrapped(values[:, self._angles], self._cuts)
+        return values
 
     def backward(self, values: np.ndarray) -> np.ndarray:
+        values[:, self._angles] = unwrapped(values[:, self._angles], np.array(-np.pi))
         return values if self.scale == "raw" else self.problem.prior.constrain(values)[0]
 
     @cached_property
-    def discrete(self) -> np.ndarray:
+    def layout(self) -> Layout:
+        return self.problem.prior.layout if self.scale == "raw" else self.problem.prior.free_layout
+
+    @cached_property
+    def _angles(self) -> np.ndarray:
+        return self.problem.prior.angles(self.layout)
+
+    @cached_property
+    def _cuts(self) -> np.ndarray:
         prior = self.problem.prior
-        return (prior.layout if self.scale == "raw" else prior.free_layout).discrete
+        return emptiest_angles(self.rows["point"][:, prior.angles(prior.layout)])
 
     @cached_property
     def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Regressors, responses and weights. A point on the very edge has no finite response."""
-        values, rows = self.forward(self.rows["point"]), self.rows
+        values, rows, discrete = self.forward(self.rows["point"]), self.rows, self.layout.discrete
         weights = regression.kernel_weights(rows["distance"]) * softmax(rows["log_weight"])
         weights = weights * np.isfinite(values).all(axis=1)
         values = np.nan_to_num(values, posinf=0, neginf=0)
-        x = np.hstack([rows["summary"], values[:, self.discrete]])
-        return x, values[:, ~self.discrete], weights
+        return np.hstack([rows["summary"], values[:, discrete]]), values[:, ~discrete], weights
 
     @cached_property
-    def mean(self) -> regression.Regression:
-        return (regression.nonlinear if self.kind == "nonlinear" else regression.linear)(
-            *self.sample
-        )
+    def modes(self) -> np.ndarray:
+        """The mode of each accepted point."""
+        return separate_modes(self.sample[1])
+
+    @cached_property
+    def means(self) -> dict[int, regression.Regression]:
+        """The regression in each mode. One with too few draws for it is left as it is."""
+        x, y, weights = self.sample
+        fit = regression.nonlinear if self.kind == "nonlinear" else regression.linear
+        found = {}
+        for mode in np.unique(self.modes).tolist():
+            part = (self.modes == mode) & (weights > 0)
+            if not self.modes.any() or part.sum() >= least_draws(x.shape[1]):
+                found[mode] = fit(x[part], y[part], weights[part])
+        return found
+
+    def mode_of(self, point: np.ndarray) -> int:
+        """That of the nearest accepted point."""
+        y, here = self.sample[1], self.forward(point[None])[0, ~self.layout.discrete]
+        gaps = (y - np.nan_to_num(here, posinf=0, neginf=0)) * reciprocal(y.std(axis=0))
+        return int(self.modes[(gaps**2).sum(axis=1).argmin()])
 
     def move(
-        self, points: np.ndarray, summaries: np.ndarray, target: np.ndarray, variance: bool = False
+        self,
+        points: np.ndarray,
+        modes: np.ndarray,
+        summaries: np.ndarray,
+        target: np.ndarray,
+        variance: bool = False,
     ) -> np.ndarray:
         """`points`, had they given `target` in place of their `summaries`."""
-        values, weights = self.forward(points), self.sample[2] if variance else None
-        given, y = values[:, self.discrete], values[:, ~self.discrete]
+        values, discrete = self.forward(points), self.layout.discrete
+        given, y = values[:, discrete], values[:, ~discrete]
         x, targets = (np.hstack([s, given]) for s in np.broadcast_arrays(summaries, target))
         inside = np.isfinite(y)
-        moved = regression.adjusted(self.mean, x, np.where(inside, y, 0), targets, weights)
-        values[:, ~self.discrete] = np.where(inside, moved, y)
+        moved = np.where(inside, y, 0)
+        for mode, mean in self.means.items():
+            if (part := modes == mode).any():
+                weights = self.sample[2][part] if variance else None
+                moved[part] = regression.adjusted(
+                    mean, x[part], moved[part], targets[part], weights
+                )
+        values[:, ~discrete] = np.where(inside, moved, y)
         return np.where(inside.all(axis=1, keepdims=True), self.backward(values), points)
 
 
@@ -124,7 +171,7 @@ class Adjustment:
         self._fit = fit = self._fits[scale]
         theta, binding = self._search(metric, rows, cost)
         target = binding if kind == "robust" else problem.observed
-        self.points = fit.move(rows["point"], rows["summary"], target, variance)
+        self.points = fit.move(rows["point"], fit.modes, rows["summary"], target, variance)
         self.weights = self._weigh(softmax(rows["log_weight"]))
         self._judge(target)
         self.group = self._describe(theta, binding, target)
@@ -182,7 +229,7 @@ class Adjustment:
         if fit.kind != "robust" and regression.extrapolation(x[:, :d], weights, target) > 1:
             self.findings.append(
                 "The adjustment extrapolates: the observed summary lies outside the accepted "
-                "ones, so the draws may centre far from θ*. Use adjust='robust', and sl.diagnose."
+                "ones, so the draws may centre far from θ*. Use adjust='robust'."
             )
         if (ess := kish_ess(weights)) < 5 * x.shape[1]:
             self.findings.append(
@@ -200,17 +247,24 @@ class Adjustment:
 
     def _describe(self, theta: np.ndarray, binding: np.ndarray, target: np.ndarray) -> xr.Dataset:
         """β̂, θ*, and θ̃* = θ* + m̂(target) − m̂(b(θ*)) on both scales."""
-        problem, prior, fit = self.problem, self.problem.prior, self._fit
+        problem, fit = self.problem, self._fit
         # Variables that feed no simulator are taken from the nearest accepted point.
         point = fit.rows["point"][[np.argmin(fit.rows["distance"])]]
         point[:, problem.positions] = theta
-        moved = np.vstack([self._fits[s].move(point, binding[None], target) for s in SCALES])
+        moved = np.vstack(
+            [
+                x.move(point, np.array([x.mode_of(point[0])]), binding[None], target)
+                for x in self._fits.values()
+            ]
+        )
+        labels = np.array(fit.layout.labels)[~fit.layout.discrete].tolist()
+        mean = fit.means.get(fit.mode_of(point[0]))
+        beta = np.zeros((len(target), len(labels))) if mean is None else mean.beta[: len(target)]
         raw = point.copy()
         raw[:, problem.positions] = moved[1, problem.positions]
-        labels = (prior.layout if fit.scale == "raw" else prior.free_layout).labels
         return xr.Dataset(
             {
-                "beta": (("statistic", "response"), fit.mean.beta[: len(target)]),
+                "beta": (("statistic", "response"), beta),
                 "target": ("statistic", target),
                 "binding": ("statistic", binding),
                 "pseudo_true": ("parameter", theta),
@@ -220,7 +274,7 @@ class Adjustment:
             },
             {
                 "statistic": problem.names,
-                "response": np.array(labels)[~fit.discrete].tolist(),
+                "response": labels,
                 "parameter": problem.parameters.labels,
                 "scale": list(SCALES),
                 "particle": range(len(self.weights)),

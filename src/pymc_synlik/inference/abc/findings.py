@@ -41,7 +41,7 @@ def like_the_prior(
             return []
     return [
         "Rejection has barely narrowed the prior. Either the summary adds little to the rest of "
-        "the model, or statistics that the model cannot match rule the distance: run sl.diagnose."
+        "the model, or statistics that the model cannot match rule the distance."
     ]
 
 

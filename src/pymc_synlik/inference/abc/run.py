@@ -21,11 +21,19 @@ from pymc_synlik.inference.abc.metric import Metric
 from pymc_synlik.inference.abc.particles import Accepted
 from pymc_synlik.inference.abc.source import Source, check_drawable
 from pymc_synlik.inference.abc.table import most_rows
+from pymc_synlik.inference.abc.tolerance import ToleranceCheck, refuse_quiet_simulations
 from pymc_synlik.inference.checkpoint import Arrays
 from pymc_synlik.inference.fingerprint import PROBE_COST
 from pymc_synlik.inference.ledger import Ledger
 from pymc_synlik.inference.partial import or_partial, warn
-from pymc_synlik.inference.results import as_tree, draws_group, observed_group, settings_of, stamp
+from pymc_synlik.inference.results import (
+    as_tree,
+    observed_group,
+    particles_group,
+    posterior_group,
+    settings_of,
+    stamp,
+)
 from pymc_synlik.model.problem import Problem
 
 
@@ -140,6 +148,7 @@ class Sampler(ABC):
                 problem = self.ledger.as_problem("search")
                 how = (options.adjust, options.adjust_scale, options.adjust_variance)
                 adjustment = Adjustment(problem, self.metric, accepted.rows, *how, self.search_cost)
+        refuse_quiet_simulations(self.metric, accepted.rows, softmax(accepted.rows["log_weight"]))
         return self._tree(accepted, adjustment, partial=False)
 
     def _partial(self) -> xr.DataTree | None:
@@ -153,6 +162,17 @@ class Sampler(ABC):
         accepted.findings.insert(0, note)
         return self._tree(accepted, None, partial=True)
 
+    def _remedy(self) -> str:
+        """For a tolerance that is too wide, what the user has not yet tried."""
+        options = ["raise budget", "keep fewer draws"]
+        if self.method == "abc":
+            options.append("use sl.sample_abc_smc")
+        if self.options.adjust is None and not self.metric.is_raw:
+            options.append("pass adjust='linear'")
+        if not self.metric.is_raw and len(self.problem.names) > self.problem.parameters.size:
+            options.append("use fewer statistics")
+        return f"{', '.join(options[:-1]).capitalize()} or {options[-1]}."
+
     def _tree(
         self, accepted: Accepted, adjustment: Adjustment | None, partial: bool
     ) -> xr.DataTree:
@@ -160,28 +180,33 @@ class Sampler(ABC):
         weights, rng = softmax(rows["log_weight"]), ledger.rng("resample")
         draws = rows["point"][particles.resample(weights, rng)]
         groups = {
-            "posterior": draws_group(problem, draws),
+            "posterior": posterior_group(problem, draws),
             "observed_data": observed_group(problem),
         }
-        groups["particles"] = draws_group(problem, rows["point"], "particle")
+        groups["particles"] = particles_group(problem, rows["point"])
         findings = accepted.findings + failures(ledger.n_failed, ledger.n_simulations)
-        final = weights
+        final, points = weights, rows["point"]
         if adjustment is None:
             findings += like_the_prior(problem, draws, self.source, rng)
         else:
-            final, groups["unadjusted_posterior"] = adjustment.weights, groups["posterior"]
-            draws = adjustment.points[particles.resample(final, rng)]
-            groups["posterior"] = draws_group(problem, draws)
-            groups["adjusted_particles"] = draws_group(problem, adjustment.points, "particle")
+            final, points = adjustment.weights, adjustment.points
+            groups["unadjusted_posterior"] = groups["posterior"]
+            draws = points[particles.resample(final, rng)]
+            groups["posterior"] = posterior_group(problem, draws)
+            groups["adjusted_particles"] = particles_group(problem, adjustment.points)
             groups["abc_adjustment"] = adjustment.group
             findings += adjustment.findings
-        findings += degenerate(final)
+        check = ToleranceCheck.of(self.metric, rows, points, final)
+        problems = [] if check is None else check.problems(self._remedy())
+        findings += degenerate(final) + problems
         counts = {"n_simulations": ledger.n_simulations, "n_failed": ledger.n_failed}
         group = abc_group(self.metric, accepted, weights).assign(
-            counts | {"kish_ess": kish_ess(final)}
+            counts | {"kish_ess": kish_ess(final)} | ({} if check is None else check.variables())
         )
         settings = asdict(self.options) | accepted.settings
         settings |= {"adjust": None if partial else self.options.adjust, "partial": partial}
         settings |= {"distance": self.metric.name, "distance_options": self.metric.options()}
-        groups["abc"] = stamp(group, method=self.method, findings=findings, **settings)
+        groups["abc"] = stamp(
+            group, method=self.method, findings=findings, problems=problems, **settings
+        )
         return as_tree(groups | self.more_groups())

@@ -121,7 +121,7 @@ class Sequential(Sampler):
         if stopped == "stalled":
             accepted.findings.append(
                 f"The tolerance stalled at {accepted.tolerance:.3g}, about as near as the model "
-                "comes to the data, so the run stopped early. Run sl.diagnose."
+                "comes to the data, so the run stopped early."
             )
         return accepted
 

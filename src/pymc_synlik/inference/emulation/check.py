@@ -37,12 +37,12 @@ class Check(NamedTuple):
         found = []
         if self.misfit > max(_MISFIT, 1.5 * _ERRORS * self.misfit_error):
             found.append(
-                f"the summaries' mean has structure that it misses, worth {self.misfit:.0%} of "
+                f"the summaries' mean has structure that it misses, worth {self.misfit:.2g} times "
                 "their noise variance"
             )
         for words, size, error, limit in (
-            ("mean by {:.2f} sd", self.shift, self.shift_error, _SHIFT),
-            ("sd by {:+.0%}", self.stretch, self.stretch_error, _STRETCH),
+            ("mean by {:.2g} sd", self.shift, self.shift_error, _SHIFT),
+            ("sd by {:+.2g} of itself", self.stretch, self.stretch_error, _STRETCH),
         ):
             wrong = np.flatnonzero(np.abs(size) > np.maximum(limit, _ERRORS * error))[:3]
             found += [

@@ -16,7 +16,12 @@ from pymc_synlik.inference.emulation.rounds import Rounds
 from pymc_synlik.inference.fingerprint import PROBE_COST
 from pymc_synlik.inference.ledger import Ledger
 from pymc_synlik.inference.partial import or_partial, warn
-from pymc_synlik.inference.results import as_tree, draws_group, observed_group, stamp
+from pymc_synlik.inference.results import (
+    as_tree,
+    observed_group,
+    posterior_group,
+    stamp,
+)
 from pymc_synlik.model.problem import Problem
 
 MAX_STATISTICS = 200
@@ -134,9 +139,8 @@ def _findings(problem: Problem, found: Check, change: float, gain: float) -> lis
     if (error := gain * found.shift_error.max()) > _MOST_ERROR:
         findings.append(
             "The budget is too small: it leaves the posterior's means uncertain by up to "
-            f"{error:.2f} sd. Raise it about {np.ceil((error / 0.15) ** 2):.0f}-fold or use fewer "
-            "statistics. If the model cannot match the data, no budget will do; sl.diagnose "
-            "tells."
+            f"{error:.2g} sd. Raise it about {np.ceil((error / 0.15) ** 2):.3g}-fold or use fewer "
+            "statistics. If the model cannot match the data, no budget will do."
         )
     elif change > 0.7:
         findings.append(
@@ -161,7 +165,7 @@ def _result(
     )
     return as_tree(
         {
-            "posterior": draws_group(problem, rounds.posterior(draws)),
+            "posterior": posterior_group(problem, rounds.posterior(draws)),
             "observed_data": observed_group(problem),
             "emulator": stamp(group, budget=budget, findings=findings, partial=found is None),
         }

@@ -14,6 +14,8 @@ from pymc_synlik.core.unavailable import Unavailable
 from pymc_synlik.model.problem import Problem
 
 FINAL_DEGREE = 4
+# A share of the reach. Beyond it the simulations are too sparse to pin a polynomial down.
+_WELL_WITHIN = 0.85
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,13 @@ class Part:
     outputs: Callable[[np.ndarray], np.ndarray]
     reach: float  # The emulator is trusted this far from the centre of its points.
 
+    def radius(self, thetas: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.emulator.basis.whiten(self.inputs(thetas)), axis=1)
+
     def loglik(self, thetas: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """Beyond its points a polynomial says nothing, so there the likelihood only falls away."""
         basis, x, s = self.emulator.basis, self.inputs(thetas), self.outputs(observed)
-        radius = np.linalg.norm(basis.whiten(x), axis=1)
+        radius = self.radius(thetas)
         ray = (x - basis.centre) / np.maximum(radius / self.reach, 1)[:, None]
         values = self.emulator.loglik(basis.centre + ray, s)
         if (out := radius > self.reach).any():
@@ -75,6 +80,10 @@ class Surrogate:
         observed = self.problem.observed
         total = sum((part.loglik(thetas, observed) for part in self.parts), np.zeros(len(thetas)))
         return np.where(np.isnan(total), -np.inf, total)
+
+    def covers(self, thetas: np.ndarray) -> np.ndarray:
+        """Whether each point lies well among those that it learnt from."""
+        return np.all([part.radius(thetas) <= _WELL_WITHIN * part.reach for part in self.parts], 0)
 
     def replicate(self, theta: np.ndarray, n: int, seed: int) -> np.ndarray:
         """Stands in for `Problem.replicate`, with no failures."""

@@ -13,7 +13,7 @@ from pymc_synlik.core.options import fits_in_memory, whole_number
 from pymc_synlik.core.search.surface import N_HALVES, Surface
 from pymc_synlik.inference.matching.matcher import Matcher
 from pymc_synlik.inference.partial import or_partial
-from pymc_synlik.inference.results import as_tree, parameter_group, stamp
+from pymc_synlik.inference.results import as_tree, leading_dim, parameter_group, stamp
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
@@ -111,9 +111,9 @@ def _result(
         "binding": stamp(group, partial=len(results) < len(thetas)),
         "points": parameter_group(problem, thetas[: len(results)], leading),
     }
-    return as_tree(
-        {k: g.isel(point=0, drop=True) if points.ndim == 1 else g for k, g in groups.items()}
-    )
+    if points.ndim == 1:
+        groups = {k: g.isel({leading_dim(g): 0}, drop=True) for k, g in groups.items()}
+    return as_tree(groups)
 
 
 def _estimates(surface: Surface, theta: np.ndarray, n: int, d: int, jacobian: bool) -> dict:

@@ -21,7 +21,8 @@ from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.samples.base import SampleDistance
 from pymc_synlik.core.search.minimise import Effort, Minimum, Search
 from pymc_synlik.core.search.objectives import MeanDistance, Objective, Synthetic, WholeSample
-from pymc_synlik.core.search.surface import Surface
+from pymc_synlik.core.search.surface import Box, Surface
+from pymc_synlik.inference.matching.estimates import Values, standard_errors
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 from pymc_synlik.simulation.data import as_data_set
@@ -99,6 +100,11 @@ class Matcher:
         self.search = Search(self.surface, effort, tried, guesses[:1], problem.rng)
         self.noise_sims = int(min(max(1000, 20 * len(self.observed)), allowance / 12))
 
+    @property
+    def box(self) -> Box:
+        """The set as it now is. It starts as the region's, whose cuts a search may move."""
+        return self.surface.box
+
     def objective(self, distance: Any) -> Objective:
         """What `distance` means for this model. May simulate, for a first fit."""
         if isinstance(distance, SampleDistance):
@@ -120,7 +126,7 @@ class Matcher:
         names, noise, spread = self.problem.names, lambda: self.noise, self._prior_spread
         return MeanDistance(make_distance(distance, self.observed, names, noise, spread))
 
-    def error(self, objective: Objective, minimum: Minimum) -> np.ndarray:
+    def errors(self, objective: Objective, minimum: Minimum) -> Values:
         """The Monte Carlo error of each element of θ*, that of estimated weights included."""
         variance, stencil = minimum.error**2, minimum.point.stencil
         if objective.name == "mahalanobis" and stencil is not None:
@@ -128,7 +134,8 @@ class Matcher:
             root = objective.information_root(stencil) * stencil.spans
             sampling = np.linalg.pinv(root.T @ root).diagonal() * stencil.spans**2
             variance = variance + minimum.point.value**2 / len(self.noise) * sampling
-        return np.sqrt(variance @ self.region.basis**2)
+        basis, theta = self.region.basis, self.region.expand(minimum.theta)
+        return standard_errors(self.problem, theta, basis.T * variance @ basis)
 
     def fresh(self, searched: np.ndarray, n: int) -> np.ndarray:
         """Simulations with random numbers of their own, within the allowance."""

@@ -20,10 +20,11 @@ from pymc_synlik.core.samples.mmd import MMD, median_bandwidth
 from pymc_synlik.core.search.descent import descend
 from pymc_synlik.core.search.minimise import Minimum
 from pymc_synlik.core.search.objectives import MeanDistance, Objective, WholeSample
-from pymc_synlik.core.search.surface import Stencil
+from pymc_synlik.core.search.surface import Box, Stencil
+from pymc_synlik.inference.matching.estimates import estimate_values, stacked, standard_errors
 from pymc_synlik.inference.matching.matcher import Matcher, observed_sample, read_model
 from pymc_synlik.inference.matching.pseudo_true import or_best_so_far, search_groups
-from pymc_synlik.inference.results import as_tree, observed_group, parameter_group
+from pymc_synlik.inference.results import as_tree, observed_group
 from pymc_synlik.model.region import Region
 
 _RESAMPLES = 200
@@ -107,23 +108,22 @@ def _fit(
     stencil, test = surface.sharpened(surface.stencil(centre)), {}
     if isinstance(objective, MeanDistance):
         noise = successes(matcher.fresh(minimum.theta, n_noise))
-        shifts = _refits(objective, stencil, noise, region)
-        test = _overidentification(matcher.observed, minimum, stencil.jacobian, noise, inflation)
+        shifts = _refits(objective, stencil, noise, matcher.box)
+        test = _overidentification(matcher, minimum, stencil, noise)
     else:
         shifts = _bootstrap_refits(distance, matcher, stencil)
-    error = np.sqrt(inflation) * (shifts @ region.basis).std(axis=0, ddof=1)
-    error[_unidentified(minimum, stencil, matcher)] = np.inf
-    groups = search_groups(matcher, minimum, objective.name, error)
+    theta, cov = region.expand(minimum.theta), np.atleast_2d(np.cov((shifts @ region.basis).T))
+    errors = standard_errors(problem, theta, inflation * cov, _flat_directions(minimum, matcher))
+    groups = search_groups(matcher, minimum, objective.name, errors)
     groups["fit"] = groups["fit"].assign(test)
-    ends = region.expand(minimum.theta) + ndtri((1 + ci_prob) / 2) * np.outer([-1, 1], error)
-    groups["interval"] = parameter_group(problem, ends, {"bound": ["low", "high"]}, True)
+    values, z = estimate_values(problem, theta), ndtri((1 + ci_prob) / 2)
+    ends = [{k: x + sign * z * errors[k] for k, x in values.items()} for sign in (-1, 1)]
+    groups["interval"] = stacked(problem, ends, {"bound": ["low", "high"]})
     groups["interval"].attrs["ci_prob"] = ci_prob
     return as_tree(groups | {"observed_data": observed_group(problem)})
 
 
-def _refits(
-    objective: MeanDistance, stencil: Stencil, noise: np.ndarray, region: Region
-) -> np.ndarray:
+def _refits(objective: MeanDistance, stencil: Stencil, noise: np.ndarray, box: Box) -> np.ndarray:
     """How far the estimate would move if each simulated summary had been the observed one.
 
     For a weight matrix the move is (JᵀWJ)⁻¹JᵀW times the summary's deviation, and so the moves'
@@ -134,9 +134,8 @@ def _refits(
         slope = distance.weigh(jacobian.T).T
         unit = reciprocal(np.linalg.norm(slope, axis=0))  # Statistics come in any units.
         return np.linalg.lstsq(slope * unit, distance.weigh(gaps).T)[0].T * unit
-    width = region.box.width
     models = (objective.linear(distance.observed - gap, jacobian) for gap in gaps[: 2 * _RESAMPLES])
-    return np.array([model.solve(-width, width) for model in models])
+    return np.array([model.solve(-box.width, box.width) for model in models])
 
 
 def _bootstrap_refits(distance: SampleDistance, matcher: Matcher, stencil: Stencil) -> np.ndarray:
@@ -163,33 +162,32 @@ def _bootstrap_refits(distance: SampleDistance, matcher: Matcher, stencil: Stenc
 
 
 def _overidentification(
-    observed: np.ndarray,
-    minimum: Minimum,
-    jacobian: np.ndarray,
-    noise: np.ndarray,
-    inflation: float,
+    matcher: Matcher, minimum: Minimum, stencil: Stencil, noise: np.ndarray
 ) -> dict[str, float]:
-    """Hansen's test, on the part of the whitened gap that no change of θ could remove.
+    """Hansen's (1982) test: the least squared Mahalanobis distance near the estimate, for any W.
 
-    That part is the same for every W. The F law allows for Σ being estimated.
+    It comes from a real descent. Projecting the gap off the Jacobian would forgive what no θ can
+    reach, where b folds back or the set ends. The F law allows for Σ being estimated.
     """
-    kept = independent_columns(noise)
-    df, m = len(kept) - minimum.rank, len(noise)
-    if df < 1 or not isinstance(normal := fit_normal(noise[:, kept].copy()), Normal):
+    kept, m = independent_columns(noise), len(noise)
+    if not len(kept) or not isinstance(normal := fit_normal(noise[:, kept].copy()), Normal):
         return {}
-    gap = normal.whitener @ (observed - minimum.point.local.mean)[kept]
-    slope = normal.whitener @ jacobian[kept]
-    slope /= (
-        np.maximum(np.linalg.norm(slope, axis=0), 1e-300) if minimum.rank == slope.shape[1] else 1
-    )
-    reachable = np.linalg.svd(slope, full_matrices=False)[0][:, : minimum.rank]
-    statistic = float((gap @ gap - ((reachable.T @ gap) ** 2).sum()) / inflation)
-    p_value = fdtrc(df, m - df, max(statistic, 0) * (m - df) / (df * (m - 1)))
+    root = np.zeros((len(kept), noise.shape[1]))
+    root[:, kept] = normal.whitener
+    efficient = MeanDistance(Quadratic("mahalanobis", matcher.observed, root))
+    best = descend(matcher.surface, efficient, minimum.point.local)
+    statistic = best.value**2 / (1 + 1 / len(best.local.good))
+    is_held = minimum.on_boundary | stencil.too_coarse(matcher.box.discrete)
+    df = len(kept) - max(minimum.rank - int(is_held.sum()), 0)
+    # With no statistic to spare the gap should vanish. One that is left is a fold in b.
+    if (df := max(df, int(statistic > 1))) < 1:
+        return {}
+    p_value = fdtrc(df, m - df, statistic * (m - df) / (df * (m - 1)))
     return {"j_statistic": statistic, "degrees_of_freedom": df, "p_value": float(p_value)}
 
 
-def _unidentified(minimum: Minimum, stencil: Stencil, matcher: Matcher) -> np.ndarray:
-    """The coordinates of θ that take part in a flat direction."""
+def _flat_directions(minimum: Minimum, matcher: Matcher) -> list[np.ndarray]:
+    """The flat directions of θ, without the coordinates that take part only through noise."""
     moves = np.abs(minimum.flat_directions) / np.maximum(matcher.surface.steps, 1e-300)
-    takes_part = (moves > 0.2 * moves.max(axis=1, keepdims=True, initial=0)).any(axis=0)
-    return (takes_part @ np.abs(matcher.region.basis)) > 0
+    takes_part = moves > 0.2 * moves.max(axis=1, keepdims=True, initial=0)
+    return list((minimum.flat_directions * takes_part) @ matcher.region.basis)

@@ -67,20 +67,24 @@ def distance_profile(
     labels = [problem.parameters.labels[i] for i in region.searched]
     one_of("parameter", parameter, labels)
     j, box = labels.index(parameter), region.box
-    grid = np.linspace(box.low[j], box.high[j], 25) if values is None else np.ravel(values)
+    grid = np.ravel([] if values is None else values)
     if not (
         (box.low[j] - 1e-6 * box.width[j] <= grid) & (grid <= box.high[j] + 1e-6 * box.width[j])
     ).all():
         raise ValueError(
             f"values go beyond the bounds {box.low[j]:g} and {box.high[j]:g}. Widen bounds."
         )
-    grid = np.unique(np.rint(grid) if box.discrete[j] else grid.astype(float))
     n_sims = (
         (16 if matcher.is_raw else 200) if n_sims is None else whole_number("n_sims", n_sims, 8)
     )
     with problem.working("Profiling", None, progressbar):
         objectives = [matcher.objective(x) for x in distances]
-        curves = np.array([_profile(matcher, x, j, grid, n_sims) for x in objectives])
+        minima = [matcher.search.basins(x)[0].theta for x in objectives]
+        if values is None:  # The searches may have moved the bounds.
+            grid = np.linspace(matcher.box.low[j], matcher.box.high[j], 25)
+        grid = np.unique(np.rint(grid) if box.discrete[j] else grid.astype(float))
+        pairs = zip(objectives, minima, strict=True)
+        curves = np.array([_profile(matcher, x, best, j, grid, n_sims) for x, best in pairs])
     names = [objectives[0].name] if bandwidths is None else [f"mmd, h = {h:g}" for h in bandwidths]
     return as_tree({"profile": profile_group(names, [parameter], grid[None], curves[:, None])})
 
@@ -99,11 +103,11 @@ def profile_group(
 
 
 def _profile(
-    matcher: Matcher, objective: Objective, j: int, grid: np.ndarray, n: int
+    matcher: Matcher, objective: Objective, best: np.ndarray, j: int, grid: np.ndarray, n: int
 ) -> np.ndarray:
     """Walk outwards from the minimum, starting each descent where the last one ended."""
     surface, curve = matcher.surface, np.full((len(grid), 2), np.nan)
-    best, n = matcher.search.basins(objective)[0].theta, max(n, objective.least_sims)
+    n = max(n, objective.least_sims)
     others, middle = np.arange(len(best)) != j, int(np.searchsorted(grid, best[j]))
     for side in (range(middle, len(grid)), range(middle - 1, -1, -1)):
         theta = best

@@ -12,9 +12,10 @@ from pymc_synlik.core.distances import Quadratic, reciprocal, robust_sd
 from pymc_synlik.core.options import whole_number
 from pymc_synlik.core.search.minimise import Minimum
 from pymc_synlik.core.search.objectives import MeanDistance, Objective
+from pymc_synlik.inference.matching.estimates import Values, estimate_values
 from pymc_synlik.inference.matching.matcher import Matcher, as_summary, read_model
 from pymc_synlik.inference.partial import or_partial
-from pymc_synlik.inference.results import as_tree, parameter_group, stamp
+from pymc_synlik.inference.results import as_tree, labelled, parameter_group, stamp
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 
@@ -42,7 +43,8 @@ def pseudo_true(
     Parameters
     ----------
     bounds : dict of name to (low, high), optional
-        By default the prior's support, cut to its central 99.9% where that is unbounded.
+        By default the prior's support. Where that is unbounded the search starts in its central
+        99.9%, and goes beyond while the distance falls by more than its Monte Carlo error.
     distance : str, array_like, callable or a distance between samples
         ``"euclidean"``, ``"manhattan"``, ``"scaled"``, ``"mahalanobis"``, ``"mad"``,
         ``"synthetic"``, a weight matrix, ``fn(simulated, observed)``, or `MMD` and the like.
@@ -87,8 +89,8 @@ def pseudo_true(
 
     def run(objective: Objective) -> xr.DataTree:
         minimum = matcher.search.minimise(objective, n_sims)
-        error = matcher.error(objective, minimum)
-        return as_tree(search_groups(matcher, minimum, objective.name, error))
+        errors = matcher.errors(objective, minimum)
+        return as_tree(search_groups(matcher, minimum, objective.name, errors))
 
     with problem.working("Searching", budget, progressbar and binding is None):
         return or_best_so_far(matcher, distance, run)
@@ -119,7 +121,7 @@ def or_best_so_far(
 
 
 def search_groups(
-    matcher: Matcher, minimum: Minimum, distance: str, standard_error: np.ndarray
+    matcher: Matcher, minimum: Minimum, distance: str, errors: Values
 ) -> dict[str, xr.Dataset]:
     """The groups that describe the result of a search."""
     problem, region, effort = matcher.problem, matcher.region, matcher.search.effort
@@ -139,10 +141,10 @@ def search_groups(
         fit["observed"] = ("statistic", matcher.observed)
         fit["binding"] = ("statistic", minimum.point.local.mean)
         fit = fit.assign_coords(statistic=problem.names)
-    corners = region.expand(np.array([region.box.low, region.box.high]))
+    corners = region.expand(np.array([matcher.box.low, matcher.box.high]))
     groups = {
-        "estimate": parameter_group(problem, region.expand(minimum.theta)),
-        "standard_error": parameter_group(problem, standard_error, as_floats=True),
+        "estimate": labelled(problem, estimate_values(problem, region.expand(minimum.theta))),
+        "standard_error": labelled(problem, errors),
         "fit": stamp(
             fit,
             distance=distance,

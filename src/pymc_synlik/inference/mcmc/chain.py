@@ -1,15 +1,19 @@
 """One chain of the pseudo-marginal step: its state, its tuning and its statistics."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from pymc_synlik.core.progress import ProgressLines, can_show_bar
 from pymc_synlik.inference.mcmc import watch
 from pymc_synlik.inference.mcmc.groups import make_kernels
 from pymc_synlik.inference.mcmc.target import Keys, Target
 from pymc_synlik.inference.mcmc.warmup import Learner, first_finite, schedule
-from pymc_synlik.model.seed import key_tuple, with_keys
+from pymc_synlik.model.seed import draw_seed, key_tuple
+
+_log = logging.getLogger("pymc")
 
 
 class Chain:
@@ -26,6 +30,9 @@ class Chain:
     ) -> None:
         self.target, self.rng, self._draws = target, rng, draws
         target.begin(point)
+        if target.sites and not can_show_bar():  # PyMC's bar then prints nothing until the end.
+            lines = ProgressLines("Simulations in this chain", None, _log.info, interval=10)
+            target.sites[0].engine.progress = lines
         self._origin = self._counted = target.counts()
         starts = rng.permutation(starts)
         x, keys = first_finite(target, np.vstack([target.layout.pack(point), starts]), rng)
@@ -89,10 +96,7 @@ class Chain:
         for i, estimate in self.state.estimates.items():
             site = self.target.sites[i]
             if site.seed_name:
-                seed = with_keys(
-                    self.rng.standard_normal(len(estimate.keys)), np.array(estimate.keys)
-                )
-                values[site.seed_name] = seed.reshape(point[site.seed_name].shape)
+                values[site.seed_name] = draw_seed(estimate.keys, point[site.seed_name], self.rng)
             if remember:
                 site.term.remember(estimate.batch)
         return values

@@ -20,6 +20,8 @@ from pymc_synlik.inference.mcmc.target import Target
 from pymc_synlik.inference.mcmc.warmup import MOST_STARTS, first_finite
 from pymc_synlik.inference.mcmc.watch import advice
 from pymc_synlik.model.prior import Prior
+from pymc_synlik.model.pymc_internals import model_being_sampled
+from pymc_synlik.model.roles import pseudo_marginal_variables
 
 
 class PseudoMarginal(BlockedStep):
@@ -62,7 +64,7 @@ class PseudoMarginal(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         if vars is None:
-            vars = [rv for rv in model.free_RVs if self.competence(rv, False)]
+            vars = pseudo_marginal_variables(model)
         self.vars = get_value_vars_from_user_vars(vars, model)
         self.rng, self.tune = get_random_generator(rng), True
         point = initial_point or model.initial_point()
@@ -80,7 +82,8 @@ class PseudoMarginal(BlockedStep):
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
-        is_ours = getattr(var.tag, "feeds_simulator", False)
+        model = model_being_sampled()
+        is_ours = model is not None and var in pseudo_marginal_variables(model)
         return Competence.IDEAL if is_ours else Competence.INCOMPATIBLE
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:

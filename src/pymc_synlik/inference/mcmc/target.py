@@ -11,9 +11,9 @@ from pytensor.graph import Variable, ancestors, graph_replace
 
 from pymc_synlik.core.loglik import estimate, robust_estimate
 from pymc_synlik.core.unavailable import Unavailable
-from pymc_synlik.model.distribution import SyntheticRV
 from pymc_synlik.model.graphs import depends_on, evaluate
 from pymc_synlik.model.layout import Layout
+from pymc_synlik.model.roles import constants, seeded_terms
 from pymc_synlik.model.rv import refuse_potentials_on_noise
 from pymc_synlik.model.seed import key_tuple
 from pymc_synlik.model.supports import one_turn
@@ -63,6 +63,7 @@ class Site:
         *params, seed = model.replace_rvs_by_values([*params, *reversed(extras.values())])
         self.seed_name = seed.name if seed in step_vars else None
         self._data = model.rvs_to_values[rv]
+        self.term.refresh()
         self._inputs = params if self.seed_name else [*params, seed]
         self._moves = [depends_on(x, model.value_vars) for x in self._inputs]
         self.moving = [x for x, moves in zip(self._inputs, self._moves, strict=True) if moves]
@@ -105,13 +106,14 @@ class Target:
         point: Mapping[str, np.ndarray],
         compile_kwargs: dict | None,
     ) -> None:
-        rvs = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, SyntheticRV)]
+        rvs = seeded_terms(model)
         sites = [Site(model, rv, step_vars) for rv in rvs]
         self.sites = [
             s for s in sites if s.seed_name or any(depends_on(x, step_vars) for x in s.moving)
         ]
         seeds = {site.seed_name for site in self.sites}
-        variables = [v for v in step_vars if v.name not in seeds]
+        held = [model.rvs_to_values[rv] for rv in constants(model)]
+        variables = [v for v in step_vars if v.name not in seeds and v not in held]
         self.layout = Layout.of(variables, {name: np.shape(v) for name, v in point.items()})
         rest = [x for x in model.basic_RVs + model.potentials if x not in rvs]
         refuse_potentials_on_noise(model)
@@ -121,6 +123,7 @@ class Target:
         self._place(model, moving, point)
         pieces = [pt.add(np.float64(0), 0, *factors), *moving]
         outputs = pt.concatenate([x.astype("float64").ravel() for x in pieces])
+        outputs = _within_integer_supports(model, variables, outputs, point)
         x = pt.dvector("x")
         values = zip(variables, self.layout.unpack_tensor(x), strict=True)
         outputs = graph_replace(
@@ -137,7 +140,7 @@ class Target:
                 **compile_kwargs or {},
             )
         self.n_slots = sum(len(s.term.block_sizes) for s in self.sites if s.seed_name) or 1
-        self.has_context = bool(context)
+        self.has_context = any(v not in held for v in context)
         self.n_unavailable, self.last_unavailable = 0, ""
 
     def _place(self, model: pm.Model, moving: list[Variable], point: Mapping) -> None:
@@ -224,3 +227,23 @@ class Target:
         engines = [site.engine for site in self.sites]
         failed = sum([engine.n_failed for engine in engines])
         return sum([engine.n_simulations for engine in engines]), failed, self.n_unavailable
+
+
+def _within_integer_supports(
+    model: pm.Model, variables: Sequence[Variable], outputs: Variable, point: Mapping
+) -> Variable:
+    """`outputs`, with a log density of −inf wherever an integer variable is out of its support.
+
+    Such a value may be used as an index, so the rest of the graph gets the one in `point` instead.
+    """
+    for v in reversed([v for v in model.value_vars if v in variables]):
+        if v.dtype.startswith("float"):
+            continue
+        is_possible = model.logp(model.values_to_rvs[v]) > -np.inf
+        proposed = v.type()
+        is_possible = graph_replace(is_possible, {v: proposed}, strict=False)
+        safe = v.type.filter_variable(pt.switch(is_possible, proposed, point[v.name]))
+        outputs = graph_replace(outputs, {v: safe}, strict=False)
+        outputs = pt.inc_subtensor(outputs[0], pt.switch(is_possible, 0.0, -np.inf))
+        outputs = graph_replace(outputs, {proposed: v})
+    return outputs

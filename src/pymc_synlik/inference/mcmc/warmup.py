@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from pymc_synlik.core.mixture import Mixture, grow, kish_ess, tempered_weights
-from pymc_synlik.core.modes import LogDensity, Mode, climb, find_modes
+from pymc_synlik.core.modes import LogDensity, Mode, climb, find_modes, modes_at_other_values
 from pymc_synlik.core.quadratic import n_coefficients
 from pymc_synlik.inference.mcmc.kernel import Kernel
 from pymc_synlik.inference.mcmc.target import Keys, Target
@@ -78,7 +78,8 @@ class Learner:
             if len(tried) > wanted:
                 break
         modes = find_modes(density, np.array(tried), np.array(heights), scale, self.rng)
-        return self._restart(x, modes)
+        values = _common_values(starts[:, coords], self.target.layout.discrete[coords])
+        return self._restart(x, modes_at_other_values(density, modes, values, scale, self.rng))
 
     def follow(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
         """Climb again from each mode, which moves as other variables leave their starts."""
@@ -155,6 +156,17 @@ class Learner:
                 return -np.inf
 
         return density
+
+
+def _common_values(draws: np.ndarray, discrete: np.ndarray) -> list[tuple[int, float]]:
+    """Each integer coordinate with each value that 1% of `draws` have, the commonest first."""
+    counted = [
+        (count, int(j), float(value))
+        for j in np.flatnonzero(discrete)
+        for value, count in zip(*np.unique(np.rint(draws[:, j]), return_counts=True), strict=True)
+        if count >= len(draws) / 100
+    ]
+    return [(j, value) for _, j, value in sorted(counted, reverse=True)]
 
 
 def schedule(tune: int, moves_with_others: bool) -> dict[int, list[Callable]]:
