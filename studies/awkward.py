@@ -139,6 +139,11 @@ def run(job):
     return dict(zip(("problem", "method", "seed", "outcome", "why"), (*job, *found), strict=True))
 
 
+def is_normal_and_right(problem):
+    """Otherwise the sandwich aims at a coverage, not at the posterior. intervals.py measures it."""
+    return problem.standing != "wrong" and problem.law.log_density is None
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--repeats", type=int, default=3)
@@ -153,8 +158,7 @@ def main():
         for seed in range(args.seed, args.seed + args.repeats)
         for name in args.problems
         for method in args.methods
-        # The sandwich's target under a wrong model is a coverage, which intervals.py measures.
-        if not (method == "sandwich" and PROBLEMS[name].standing == "wrong")
+        if method != "sandwich" or is_normal_and_right(PROBLEMS[name])
     ]
     rows = []
     with ProcessPoolExecutor(args.workers) as pool:

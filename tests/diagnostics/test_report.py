@@ -234,3 +234,11 @@ def test_a_report_prints_under_any_encoding(run_python, request):
     """
     printed = run_python(source, PYTHONIOENCODING="cp1252")
     assert "theta* under each distance ± Monte Carlo error" in printed
+
+
+def test_counts_that_are_all_zero_cut_off_a_synthetic_likelihood(sample):
+    simulate = sl.batched(lambda rng, rate, size: rng.poisson(rate[:, None], size))
+    with pm.Model():
+        sl.SyntheticLikelihood("y", simulate, pm.Gamma("rate", 3, 6), observed=[0] * 6)
+        idata = sl.diagnose(sample(300), **QUIET)
+    assert "cut off where the model fits best" in said(idata, "PROBLEM")

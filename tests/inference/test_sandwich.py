@@ -93,8 +93,10 @@ def test_a_correct_model_with_a_ridge_is_left_nearly_as_it_was(sample, toy):
 @pytest.mark.parametrize(
     ("mean", "observed", "cause"),
     [
-        (lambda: pm.HalfNormal("a"), 0, "not in a_log__. A boundary"),
+        (lambda: pm.HalfNormal("a"), 0, "boundary"),
         (lambda: pm.Normal("a") ** 2, 1, "several modes"),
+        (lambda: pm.Normal("a") ** 2, -0.2, "a fold"),
+        (lambda: pm.Uniform("a", 0, 1), 1.2, "boundary"),
     ],
 )
 def test_refuses_a_posterior_that_is_not_one_normal_mode(sample, toy, mean, observed, cause):

@@ -52,7 +52,7 @@ def find_modes(
     return _worth_proposing(modes)
 
 
-def modes_at_other_values(
+def modes_over_integers(
     density: LogDensity,
     modes: list[Mode],
     values: Sequence[tuple[int, float]],
@@ -64,35 +64,63 @@ def modes_at_other_values(
     A switch or a category can have a mode for each value, with no slope that leads from one to
     another. Values that a mode already spans are skipped.
     """
-    best, modes, climbs = max(modes, key=lambda mode: mode.log_mass), list(modes), 0
+    integers = np.unique([j for j, _ in values]).astype(int)
+    modes = [_off_the_steps(density, mode, integers, rng) for mode in modes]
+    best, climbs = max(modes, key=lambda mode: mode.log_mass), 0
     for j, value in values:
-        if climbs == _MOST_HELD_CLIMBS:
-            break
-        if all(abs(value - mode.mean[j]) > max(0.5, np.sqrt(mode.cov[j, j])) for mode in modes):
-            modes.append(_climb_holding(density, best.mean, j, value, scale, rng))
-            climbs += 1
+        if climbs == _MOST_HELD_CLIMBS or any(_spans(density, x, j, value) for x in modes):
+            continue
+        start = Mode(
+            np.where(np.arange(len(scale)) == j, value, best.mean), np.diag(scale**2) / 16, 0, 0
+        )
+        found = _holding(density, start, np.array([j]), lambda f, x: climb(f, x.mean, x.cov, rng))
+        modes.append(_off_the_steps(density, found, integers, rng))
+        climbs += 1
     return _worth_proposing(modes)
 
 
-def _climb_holding(
-    density: LogDensity,
-    start: np.ndarray,
-    j: int,
-    value: float,
-    scale: np.ndarray,
-    rng: np.random.Generator,
+def _off_the_steps(
+    density: LogDensity, mode: Mode, integers: np.ndarray, rng: np.random.Generator
 ) -> Mode:
-    mean, cov = start.copy(), np.eye(len(start)) / 12  # An integer stands for an interval of 1.
-    mean[j], rest = value, np.flatnonzero(np.arange(len(start)) != j)
+    """Fit the curvature again with the integers held that it rests on one value of.
 
-    def held(x: np.ndarray) -> float:
-        return density(np.insert(x, j, value))
+    The density is a staircase in those, and a quadratic across a step is meaningless.
+    """
+    narrow = integers[mode.cov.diagonal()[integers] < 1]
+    if not len(narrow):
+        return mode
+    return _holding(density, mode, narrow, lambda f, x: _fit_curvature(f, x, rng))
 
-    found = climb(held, start[rest], np.diag(scale[rest] ** 2) / 16, rng) if len(rest) else None
-    if found is None:
-        return Mode(mean, cov, density(mean), 0.0)
+
+def _holding(
+    density: LogDensity,
+    start: Mode,
+    held: np.ndarray,
+    improve: Callable[[LogDensity, Mode], Mode | None],
+) -> Mode:
+    """`improve` on the other coordinates. Each integer `held` stands for an interval of 1."""
+    mean, cov = start.mean.copy(), np.eye(len(start.mean)) / 12
+    mean[held], rest = np.rint(mean[held]), np.setdiff1d(np.arange(len(mean)), held)
+
+    def along_rest(x: np.ndarray) -> float:
+        point = mean.copy()
+        point[rest] = x
+        return density(point)
+
+    found = Mode(mean[rest], start.cov[np.ix_(rest, rest)], density(mean), start.noise)
+    if len(rest):
+        found = improve(along_rest, found) or found
     mean[rest], cov[np.ix_(rest, rest)] = found.mean, found.cov
     return Mode(mean, cov, found.height, found.noise)
+
+
+def _spans(density: LogDensity, mode: Mode, j: int, value: float) -> bool:
+    """Whether the mode's normal law reaches this value of coordinate j, and is right there."""
+    gap = value - mode.mean[j]
+    if abs(gap) <= 0.5:
+        return True
+    there = mode.mean + mode.cov[j] * gap / mode.cov[j, j]
+    return gap**2 < 4 * mode.cov[j, j] and density(there) > mode.height - 4
 
 
 def _worth_proposing(modes: list[Mode]) -> list[Mode]:

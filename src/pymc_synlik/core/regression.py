@@ -99,11 +99,16 @@ def adjusted(
     return fit(targets) + residuals
 
 
+def mahalanobis_lengths(x: np.ndarray, weights: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The Mahalanobis distance of each row from the rows' centre, and lastly that of `target`."""
+    centre, unit = np.average(x, axis=0, weights=weights), reciprocal(weighted_sd(x, weights))
+    z, roots = (np.vstack([x, target]) - centre) * unit, np.sqrt(weights / weights.sum())
+    _, values, axes = np.linalg.svd(z[:-1] * roots[:, None], full_matrices=False)
+    whitened = z @ axes.T * reciprocal(values * (values > _COLLINEAR * values[0]))
+    return np.linalg.norm(whitened, axis=1)
+
+
 def extrapolation(x: np.ndarray, weights: np.ndarray, target: np.ndarray) -> float:
     """The Mahalanobis distance of `target` from the rows, over that of the farthest row."""
-    centre, unit = np.average(x, axis=0, weights=weights), reciprocal(weighted_sd(x, weights))
-    z = (np.vstack([x, target]) - centre) * unit
-    _, values, axes = np.linalg.svd(z[:-1] * np.sqrt(weights)[:, None], full_matrices=False)
-    whitened = z @ axes.T * reciprocal(values * (values > _COLLINEAR * values[0]))
-    lengths = np.linalg.norm(whitened, axis=1)
+    lengths = mahalanobis_lengths(x, weights, target)
     return float(lengths[-1] / lengths[:-1].max()) if lengths[:-1].any() else 0.0

@@ -62,7 +62,7 @@ def tolerance_effects(
     widening = _explained(z, residuals, weights)
     for subset in _nearest_subsets(distances, weights):
         widening = widening.or_worse(_among(subset, residuals, weights))
-    plain, curved = (Effect(abs(x.prediction), abs(x.prediction) - 3 * x.error) for x in lines)
+    plain, curved = map(_shift, lines)
     return widening, Effect(*(x * widening.estimate for x in plain.or_worse(curved)))
 
 
@@ -105,6 +105,12 @@ def _explained(z: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> Eff
     return Effect(left**-0.5, left**-0.5 * np.exp(-error))
 
 
+def _shift(line: _Line) -> Effect:
+    """A prediction far outside the accepted summaries is mostly error, so it must be clear."""
+    size = np.abs(line.prediction)
+    return Effect(size, np.where(size > 3.5 * line.error, size - line.error, 0))
+
+
 def _nearest_subsets(distances: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """The nearest half, quarter and so on."""
     order = np.argsort(distances, kind="stable")
@@ -114,7 +120,8 @@ def _nearest_subsets(distances: np.ndarray, weights: np.ndarray) -> list[np.ndar
 
 def _among(subset: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> Effect:
     variance = weighted_sd(residuals[subset], weights[subset]) ** 2
-    error = weighted_sd(residuals**2, weights) / np.sqrt(kish_ess(weights[subset]))
+    influence = weights[:, None] * (residuals**2 - weights @ residuals**2)
+    error = np.linalg.norm(influence, axis=0) * np.sqrt(len(weights) / len(subset))
     bounds = np.where(residuals.any(axis=0), [variance, variance + 1.5 * error], 1)
     return Effect(*np.maximum(bounds, 1e-24) ** -0.5)
 

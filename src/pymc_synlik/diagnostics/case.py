@@ -70,6 +70,10 @@ class Case:
         )
         self.region.restrict(low, high)
 
+    @property
+    def is_emulated(self) -> bool:
+        return self._surrogate is not None
+
     def is_known_at(self, points: np.ndarray) -> np.ndarray:
         """Whether the search's simulations are real there, or from where the emulator learnt."""
         if self._surrogate is None:

@@ -193,7 +193,7 @@ def _record(case: Case, budget: int) -> xr.Dataset:
         method=method,
         distance=distance,
         budget=budget,
-        emulated=case.searched is not problem,
+        emulated=case.is_emulated,
         variables=problem.parameters.names,
         robust=[term.name for term in problem.terms if term.robust],
         conditioned=any(term.recipe.given is not None for term in problem.terms),

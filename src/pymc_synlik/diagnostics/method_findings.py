@@ -129,6 +129,23 @@ def noise(idata: xr.DataTree) -> Iterator[Finding]:
         )
 
 
+def cut_off(idata: xr.DataTree) -> Iterator[Finding]:
+    """Where all simulations equal the data there is no normal density, however well they fit."""
+    stats = idata.children.get("sample_stats", {})
+    if "n_unavailable" not in stats or "simulated_summaries" not in idata:
+        return
+    group = idata["simulated_summaries"]
+    at_an_atom = where((group["simulated"] == group["observed"]).mean("simulation") > 0.5)
+    if at_an_atom and (share := float((stats["n_unavailable"] > 0).mean())) > 0.05:
+        yield Finding(
+            Severity.PROBLEM,
+            f"Most simulations of {quoted(at_an_atom)} equal the observed value exactly. At "
+            f"{share:.0%} of the draws an estimate did not exist, because all of them did, so the "
+            "posterior is cut off where the model fits best.",
+            "Use sl.sample_abc_smc, which needs no density.",
+        )
+
+
 def failures(idata: xr.DataTree) -> Iterator[Finding]:
     if "failures" not in idata:
         return

@@ -43,7 +43,8 @@ class Mismatch:
         self.case, self.observed = case, case.problem.observed
         self.surface, self.pool = case.matcher.surface, case.matcher.noise
         other = by_law.point if by_law and by_law.point.stencil else None
-        if other and by_mean.identification == Identification.ONLY_BY_THE_LAW:
+        # An emulator's false slopes can hide that the mean is loose, and a second pool is dear.
+        if other and (case.is_emulated or by_mean.identification == Identification.ONLY_BY_THE_LAW):
             self._begin(other, follows_law=True)
         else:
             self._begin(by_mean.point, follows_law=False)

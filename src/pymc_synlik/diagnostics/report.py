@@ -39,6 +39,7 @@ _CHECKS = (
     method_findings.abc,
     mixing_findings,
     method_findings.noise,
+    method_findings.cut_off,
     method_findings.failures,
     method_findings.summary_quality,
 )

@@ -95,7 +95,7 @@ def failure_group(case: Case, most: int) -> dict[str, xr.Dataset]:
     """Where simulations fail, if any did: the rate in fifths of each parameter's draws."""
     problem, surface = case.problem, case.matcher.surface
     n = int(min(most, surface.allowance) // 2)
-    if not problem.n_failed or n < 10 * _BINS or case.searched is not problem:
+    if not problem.n_failed or n < 10 * _BINS or case.is_emulated:
         return {}
     allowed = case.region.draws[case.region.box.allows(case.region.draws)]
     found = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 from scipy.special import chdtri
 
 from pymc_synlik.core.covariance import Moments, Normal, factorise
+from pymc_synlik.core.distances import reciprocal
 from pymc_synlik.core.estimators.gaussian import Gaussian
 from pymc_synlik.core.loglik import successes
 from pymc_synlik.core.options import one_of, whole_number
@@ -32,7 +32,10 @@ _REPLICATES = 1000
 # Two sds from its mode, a normal log density has fallen by 2. A fall outside these limits is what
 # an sd that is off by a quarter on that side would give.
 _LEAST_FALL, _MOST_FALL = 2 / 1.25**2, 2 / 0.75**2
+# The most that the draws' sd may differ from the curvature's, as a factor.
 _MOST_SPREAD = 1.2
+# As shares of the curvature: its sd between data sets, and the part that a transform makes.
+_MOST_WOBBLE, _MOST_BEND = 0.5, 0.25
 _ROBUST_INSTEAD = "robust='variance' on the term is the repair that works in any model."
 
 
@@ -104,7 +107,7 @@ def sandwich(
             replicates = successes(problem.replicate(centre, _REPLICATES, problem.new_seed()))
         summaries = np.vstack([problem.observed, replicates])
         log_posterior = _smooth_posterior(problem, summaries, n_sims)
-        mode, root, omega = _curvature(log_posterior, partial(_log_prior, prior), draws, rng)
+        mode, root, omega = _curvature(log_posterior, prior, draws, rng)
         _refuse_non_normal(log_posterior, mode, root, draws, prior.free_layout.labels)
     # In the coordinates z with θ = mode + root z, Γ is the identity and the formula is Ω^½ z.
     z = np.linalg.solve(root, (draws - mode).T).T
@@ -221,7 +224,7 @@ def _working_normal(estimator: Any, observed: np.ndarray, rows: np.ndarray) -> N
 
 
 def _curvature(
-    log_posterior: Callable, log_prior: Callable, draws: np.ndarray, rng: np.random.Generator
+    log_posterior: Callable, prior: Prior, draws: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By Newton steps: the mode, a root of Γ, and Ω in the coordinates that the root whitens."""
     mode, p = np.median(draws, axis=0), draws.shape[1]
@@ -243,13 +246,46 @@ def _curvature(
         root = root @ scaling
         mode = mode + root @ step * min(1, 3 / max(float(np.linalg.norm(step)), 1e-300))
         if np.abs(np.log(curvatures.clip(0.01))).max() < 1 and np.linalg.norm(step) < 1:
-            bend = fit_quadratic(z[finite], log_prior(points[finite])).hessian
-            from_scores = np.atleast_2d(np.cov(scaling.T @ fit.gradient[:, 1:]))
-            return mode, root, from_scores + _power(-scaling.T @ bend @ scaling, 1)
+            # From here on, in the coordinates that the new root whitens.
+            z, points = z[finite] @ np.linalg.inv(scaling).T, points[finite]
+            fit, of_prior = (
+                fit_quadratic(z, values[finite]),
+                fit_quadratic(z, _log_prior(prior, points)),
+            )
+            _refuse_boundary(prior, z, points, fit.gradient[:, 0] - of_prior.gradient)
+            _refuse_unsteady(fit.hessian)
+            from_scores = np.atleast_2d(np.cov(fit.gradient[:, 1:]))
+            return mode, root, from_scores + _power(-of_prior.hessian, 1)
     raise ValueError(
         "The synthetic likelihood has no single smooth mode near these draws, which the sandwich "
         "needs. Run sl.diagnose to see why, raise n_sims, or use robust='variance' on the term."
     )
+
+
+def _refuse_unsteady(hessians: np.ndarray) -> None:
+    """The formula takes the curvature as known. `hessians` are the data's, then the replicates'."""
+    observed, *replicates = hessians.diagonal()
+    if np.sqrt(np.mean((np.array(replicates) - observed) ** 2, axis=0)).max() > _MOST_WOBBLE:
+        raise ValueError(
+            "sl.sandwich needs a curvature that other data sets would share, and here it changes "
+            "by more than half between them. A boundary, a fold in the summary's mean or too few "
+            f"data do that. {_ROBUST_INSTEAD}"
+        )
+
+
+def _refuse_boundary(prior: Prior, z: np.ndarray, points: np.ndarray, score: np.ndarray) -> None:
+    """Against a limit the likelihood still slopes at the mode, and a transform bends that slope.
+
+    That bend is curvature which no score has, so Ω would miss it. `score` is the slope in z.
+    """
+    thetas = prior.constrain(points)[0]
+    transforms = fit_quadratic(z, thetas * reciprocal(thetas.std(axis=0)))
+    bend = transforms.hessian @ np.linalg.lstsq(transforms.gradient, score, 1e-9)[0]
+    if np.linalg.norm(bend, 2) > _MOST_BEND:
+        raise ValueError(
+            "sl.sandwich needs a mode inside the parameters' range, but the likelihood pushes "
+            f"this one against a boundary. {_ROBUST_INSTEAD}"
+        )
 
 
 def _refuse_non_normal(
@@ -271,8 +307,9 @@ def _refuse_non_normal(
     squares = (outer**2).sum(axis=1)
     # Skew does no harm while the curvature at the mode still gives the draws' spread.
     spreads = np.sqrt(np.linalg.eigvalsh(np.atleast_2d(np.cov(z.T))).clip(1e-300))
-    is_off = ~((at_axes > _LEAST_FALL) & (at_axes < _MOST_FALL))
-    if is_off.any() and np.abs(np.log(spreads)).max() > np.log(_MOST_SPREAD):
+    if np.abs(np.log(spreads)).max() < np.log(_MOST_SPREAD):
+        at_axes = at_axes.reshape(2, -1).mean(axis=0)
+    if (is_off := ~((at_axes > _LEAST_FALL) & (at_axes < _MOST_FALL))).any():
         first = (np.flatnonzero(is_off) % len(axes)).min()
         where = labels[first] if first < p else "a combination of the parameters"
         raise ValueError(

@@ -168,6 +168,8 @@ class Synthetic(Objective):
         return model.slope if isinstance(model, LeastSquares) else super().information_root(stencil)
 
     def normal(self, local: Local) -> Normal | Unavailable:
+        if not len(self.kept):
+            return Unavailable("no statistic varies.")
         return fit_normal(np.ascontiguousarray(local.good[:, self.kept]))
 
     def value(self, local: Local) -> float:

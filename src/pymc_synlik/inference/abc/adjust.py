@@ -13,7 +13,9 @@ from pymc_synlik.core.distances import reciprocal
 from pymc_synlik.core.mixture import kish_ess
 from pymc_synlik.core.search.objectives import MeanDistance
 from pymc_synlik.core.search.surface import OutOfBudget
+from pymc_synlik.core.wording import roughly
 from pymc_synlik.inference.abc.metric import Metric, first_fit
+from pymc_synlik.inference.abc.tolerance import MOST_SHIFT
 from pymc_synlik.inference.checkpoint import Arrays
 from pymc_synlik.inference.matching.matcher import Matcher
 from pymc_synlik.model.layout import Layout
@@ -151,7 +153,8 @@ class Adjustment:
     Attributes
     ----------
     points, weights : ndarray
-    findings : list of str
+    findings, problems : list of str
+        What may mislead, and what makes the draws unfit for use.
     group : xarray.Dataset
     """
 
@@ -167,6 +170,7 @@ class Adjustment:
     ) -> None:
         check_adjustable(problem, metric, len(rows["point"]))
         self.problem, self.findings = problem, list[str]()
+        self.problems: list[str] = []
         self._fits = {name: Fit(problem, rows, kind, name) for name in SCALES}
         self._fit = fit = self._fits[scale]
         theta, binding = self._search(metric, rows, cost)
@@ -217,9 +221,11 @@ class Adjustment:
         share = weights[~allowed].sum()
         drops = self._fit.scale == "unconstrained" and share < 1 - 1e-9
         if share > 0.05 or not drops:
-            self.findings.append(
+            # A line does not describe a posterior that a limit cuts so deeply.
+            (self.problems if drops and share > 0.1 else self.findings).append(
                 f"The adjustment moved {share:.1%} of the draws out of the prior's support"
                 + (", and they were dropped." if drops else ". They are in the posterior.")
+                + " A smaller tolerance would move them less."
             )
         return weights * allowed / weights[allowed].sum() if drops else weights
 
@@ -231,7 +237,17 @@ class Adjustment:
                 "The adjustment extrapolates: the observed summary lies outside the accepted "
                 "ones, so the draws may centre far from θ*. Use adjust='robust'."
             )
-        if (ess := kish_ess(weights)) < 5 * x.shape[1]:
+        # The slopes' error moves the draws by `lever` times the Monte Carlo error of their mean.
+        lever, ess = (
+            regression.mahalanobis_lengths(x[:, :d], weights, target)[-1],
+            kish_ess(weights),
+        )
+        if lever > 3 and 2 * (error := lever / np.sqrt(ess)) > MOST_SHIFT:
+            self.problems.append(
+                f"The error of the adjustment's slopes could move the means by "
+                f"{roughly(2 * error)} sds. Keep more draws, or use fewer statistics."
+            )
+        if ess < 5 * x.shape[1]:
             self.findings.append(
                 f"The adjustment fits {x.shape[1]} slopes to {ess:.0f} effective draws, so the "
                 "posterior is too narrow. Keep more draws, or use fewer statistics."

@@ -198,6 +198,7 @@ class Sampler(ABC):
             findings += adjustment.findings
         check = ToleranceCheck.of(self.metric, rows, points, final)
         problems = [] if check is None else check.problems(self._remedy())
+        problems += [] if adjustment is None else adjustment.problems
         findings += degenerate(final) + problems
         counts = {"n_simulations": ledger.n_simulations, "n_failed": ledger.n_failed}
         group = abc_group(self.metric, accepted, weights).assign(

@@ -122,7 +122,11 @@ class Matcher:
                 "binding function does not give. Pass a weight matrix as the distance."
             )
         if isinstance(distance, str) and distance == "synthetic":
-            return Synthetic(self.observed, independent_columns(successes(self.noise)))
+            kept = independent_columns(successes(self.noise))
+            # Counts that are all 0 put the first fit where nothing varies.
+            return Synthetic(
+                self.observed, kept if len(kept) else independent_columns(self.search.spread)
+            )
         names, noise, spread = self.problem.names, lambda: self.noise, self._prior_spread
         return MeanDistance(make_distance(distance, self.observed, names, noise, spread))
 

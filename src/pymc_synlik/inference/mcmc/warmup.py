@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from pymc_synlik.core.mixture import Mixture, grow, kish_ess, tempered_weights
-from pymc_synlik.core.modes import LogDensity, Mode, climb, find_modes, modes_at_other_values
+from pymc_synlik.core.modes import LogDensity, Mode, climb, find_modes, modes_over_integers
 from pymc_synlik.core.quadratic import n_coefficients
 from pymc_synlik.inference.mcmc.kernel import Kernel
 from pymc_synlik.inference.mcmc.target import Keys, Target
@@ -79,7 +79,7 @@ class Learner:
                 break
         modes = find_modes(density, np.array(tried), np.array(heights), scale, self.rng)
         values = _common_values(starts[:, coords], self.target.layout.discrete[coords])
-        return self._restart(x, modes_at_other_values(density, modes, values, scale, self.rng))
+        return self._restart(x, modes_over_integers(density, modes, values, scale, self.rng))
 
     def follow(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
         """Climb again from each mode, which moves as other variables leave their starts."""
