@@ -39,6 +39,10 @@ class Mismatch:
         The slopes of b and the successful simulations at the latest fit.
     """
 
+    first: Verdict
+    z: np.ndarray
+    adjusted_p: np.ndarray
+
     def __init__(self, case: Case, by_mean: Minimum, by_law: Minimum | None) -> None:
         self.case, self.observed = case, case.problem.observed
         self.surface, self.pool = case.matcher.surface, case.matcher.noise
