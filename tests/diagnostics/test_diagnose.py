@@ -44,7 +44,7 @@ def test_a_stuck_chain_still_gives_the_pseudo_true_value(sample, with_moments, t
 
 def test_a_stored_result_of_format_1_still_opens(request):
     folder = request.path.parents[1] / "data"
-    report = sl.report(xr.load_datatree(folder / "format_1.nc"))
+    report = sl.report(xr.load_datatree(folder / "format_1" / "diagnosed.nc"))
     assert "'variance' is 3 where the model gives 1" in report.findings[0].text
 
 
