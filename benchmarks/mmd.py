@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import threadpool_limits
 
 import pymc_synlik as sl
-from pymc_synlik.core.samples.mmd import median_bandwidth
+from pymc_synlik.distances.samples.mmd import median_bandwidth
 
 
 def samples(n: int, q: int) -> tuple[np.ndarray, np.ndarray]:

@@ -17,8 +17,8 @@ import pymc as pm
 from timing import ONE_CHAIN, QUIET, in_a_fresh_process, least_ess, on_one_core, timed
 
 import pymc_synlik as sl
-from pymc_synlik.simulation.checks import check_simulator
 from pymc_synlik.simulation.engine import Engine
+from pymc_synlik.simulation.mistakes import check_simulator
 
 EXAMPLES = ("normal", "ma2", "g_and_k", "ricker", "sir")
 

@@ -1,14 +1,4 @@
 from . import examples, ops, summaries
-from .core.estimators.base import Estimator
-from .core.estimators.gaussian import Gaussian
-from .core.estimators.semiparametric import Semiparametric
-from .core.estimators.transformed import Transformed
-from .core.estimators.unbiased import Unbiased
-from .core.loglik import synthetic_loglik
-from .core.samples.energy import Energy
-from .core.samples.mmd import MMD, mmd2
-from .core.samples.wasserstein import Wasserstein
-from .core.unavailable import Unavailable
 from .diagnostics.calibration import calibrate
 from .diagnostics.diagnose import diagnose
 from .diagnostics.plots.parameters import (
@@ -26,18 +16,28 @@ from .diagnostics.plots.statistics import (
     plot_summaries,
 )
 from .diagnostics.report import report
-from .inference.abc.rejection import sample_abc
-from .inference.abc.sequential import sample_abc_smc
-from .inference.emulation.sampler import sample_emulated
-from .inference.matching.binding import binding
-from .inference.matching.minimum_distance import minimum_distance
-from .inference.matching.profile import distance_profile
-from .inference.matching.pseudo_true import pseudo_true
-from .inference.mcmc.step import PseudoMarginal
-from .inference.sandwich import sandwich
-from .inference.term import SyntheticLikelihood
-from .inference.tuning import choose_n_sims
+from .distances.samples.energy import Energy
+from .distances.samples.mmd import MMD, mmd2
+from .distances.samples.wasserstein import Wasserstein
+from .estimators.base import Estimator
+from .estimators.gaussian import Gaussian
+from .estimators.loglik import synthetic_loglik
+from .estimators.semiparametric import Semiparametric
+from .estimators.transformed import Transformed
+from .estimators.unbiased import Unbiased
+from .methods.abc.rejection import sample_abc
+from .methods.abc.sequential import sample_abc_smc
+from .methods.emulation.sampler import sample_emulated
+from .methods.matching.binding import binding
+from .methods.matching.minimum_distance import minimum_distance
+from .methods.matching.profile import distance_profile
+from .methods.matching.pseudo_true import pseudo_true
+from .methods.mcmc.step import PseudoMarginal
+from .methods.sandwich import sandwich
+from .methods.term import SyntheticLikelihood
+from .methods.tuning import choose_n_sims
 from .model.ideal import IdealSyntheticLikelihood
+from .numerics.unavailable import Unavailable
 from .simulation.errors import SimulatorError
 from .simulation.forms import batched, differentiable
 

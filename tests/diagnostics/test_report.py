@@ -228,9 +228,10 @@ def test_any_name_works(toy, name, as_dimension, tmp_path):
 
 
 def test_a_report_prints_under_any_encoding(run_python, request):
+    path = str(request.path.parents[1] / "data/format_1/diagnosed.nc")
     source = f"""
         import xarray as xr, pymc_synlik as sl
-        print(sl.report(xr.load_datatree({str(request.path.parents[1] / "data/format_1/diagnosed.nc")!r})))
+        print(sl.report(xr.load_datatree({path!r})))
     """
     printed = run_python(source, PYTHONIOENCODING="cp1252")
     assert "theta* under each distance ± Monte Carlo error" in printed

@@ -11,15 +11,15 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_synlik.core.options import whole_number
-from pymc_synlik.core.progress import progress
-from pymc_synlik.inference.fingerprint import code_hash
-from pymc_synlik.inference.ledger import Ledger
-from pymc_synlik.inference.partial import or_partial, passing_on_ctrl_c
-from pymc_synlik.inference.results import as_tree, draws_of, labelled, settings_of, stamp
+from pymc_synlik.methods.fingerprint import code_hash
+from pymc_synlik.methods.partial import or_partial, passing_on_ctrl_c
+from pymc_synlik.methods.run import Ledger
 from pymc_synlik.model.layout import Layout
+from pymc_synlik.model.prior_predictive import PriorPredictive, with_data
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.model.twins import Twins, with_data
+from pymc_synlik.numerics.options import whole_number
+from pymc_synlik.numerics.progress import progress
+from pymc_synlik.results.groups import as_tree, draws_of, labelled, settings_of, stamp
 from pymc_synlik.simulation.dispatch import Pickled, check_executor, gather
 from pymc_synlik.simulation.pickling import pickled
 
@@ -91,7 +91,10 @@ def calibrate(
         "options": repr(sorted(options.items())),
         "n_datasets": n_datasets,
     }
-    ledger, twins = Ledger(problem, settings, random_seed is not None, checkpoint), Twins(problem)
+    ledger, twins = (
+        Ledger(problem, settings, random_seed is not None, checkpoint),
+        PriorPredictive(problem),
+    )
     ranks = list(ledger.restored.get("ranks", []))
 
     def results() -> Iterator[np.ndarray]:

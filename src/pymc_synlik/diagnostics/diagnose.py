@@ -8,23 +8,23 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_synlik.core.options import whole_number
-from pymc_synlik.core.search.objectives import MeanDistance, Objective
-from pymc_synlik.diagnostics import abc_checks, soundness
-from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.diagnostics import abc, soundness
+from pymc_synlik.diagnostics.inputs import DiagnosisInputs
 from pymc_synlik.diagnostics.misspecification import Mismatch
 from pymc_synlik.diagnostics.mixing import mixing_record
 from pymc_synlik.diagnostics.prior_conflict import prior_conflict
 from pymc_synlik.diagnostics.summary_quality import summary_quality
 from pymc_synlik.diagnostics.targets import find_targets, slice_groups, target_groups
-from pymc_synlik.inference.results import (
+from pymc_synlik.model.problem import Problem
+from pymc_synlik.numerics.options import whole_number
+from pymc_synlik.results.groups import (
     check_same_data,
     labelled,
     parameter_group,
     settings_of,
     stamp,
 )
-from pymc_synlik.model.problem import Problem
+from pymc_synlik.search.objectives import MeanDistance, Objective
 
 MAX_STATISTICS, MAX_PARAMETERS = 500, 100
 LEAST_BUDGET = 2000
@@ -88,7 +88,7 @@ def diagnose(
     >>> fit.misspecification["flagged"].to_series().to_dict()
     {'mean': False, 'variance': True}
     """
-    problem = abc_checks.read_for_diagnosis(idata, model, random_seed, executor)
+    problem = abc.read_for_diagnosis(idata, model, random_seed, executor)
     check_same_data(idata, problem)
     groups_held = getattr(idata, "children", ())
     if "fit" in groups_held and settings_of(idata["fit"]).get("partial"):
@@ -113,12 +113,14 @@ def diagnose(
             f"n_replicates is {n_replicates}, which needs budget={cost * n_replicates}."
         )
     for_abc = budget // 3 if "abc" in groups_held else 0
-    case = Case(idata, problem, bounds, problem.spendable(budget) - for_abc, int(n_replicates))
+    inputs = DiagnosisInputs(
+        idata, problem, bounds, problem.spendable(budget) - for_abc, int(n_replicates)
+    )
     if emulates:
-        case.search_on_emulator(ample)
+        inputs.search_on_emulator(ample)
     with problem.working("Diagnosing", budget, progressbar):
-        groups = _groups(case, for_abc)
-    groups["diagnosis"] = _record(case, budget)
+        groups = _groups(inputs, for_abc)
+    groups["diagnosis"] = _record(inputs, budget)
     for name in GROUPS:
         if name in groups:
             idata[name] = xr.DataTree(stamp(groups[name]))
@@ -127,37 +129,39 @@ def diagnose(
     return idata
 
 
-def _groups(case: Case, for_abc: int) -> dict[str, xr.Dataset]:
-    matcher = case.matcher
-    surface, groups = matcher.surface, soundness.normality_groups(case)
+def _groups(inputs: DiagnosisInputs, for_abc: int) -> dict[str, xr.Dataset]:
+    matcher = inputs.matcher
+    binding, groups = matcher.binding, soundness.normality_groups(inputs)
     objectives: dict[str, Objective] = {
-        "mahalanobis": MeanDistance(case.noise_distance(matcher.noise))
+        "mahalanobis": MeanDistance(inputs.noise_distance(matcher.noise))
     }
     objectives |= {name: matcher.objective(name) for name in ("scaled", "euclidean", "synthetic")}
-    objectives |= abc_checks.own_objective(case)
-    targets = find_targets(case, objectives, 0.75 * (surface.allowance - case.pool_size))
+    objectives |= abc.own_objective(inputs)
+    targets = find_targets(inputs, objectives, 0.75 * (binding.allowance - inputs.pool_size))
     if "mahalanobis" not in targets:
         raise ValueError(
             "The simulations failed wherever the search looked. Pass bounds or more budget."
         )
     minima = {name: minimum for name, (_, minimum) in targets.items()}
-    with surface.holding_back(0.2 * (surface.allowance - case.pool_size)):
-        mismatch = Mismatch(case, minima["mahalanobis"], minima.get("synthetic"))
-    groups |= soundness.failure_group(case, int(min(2000, surface.allowance / 3)))
-    groups |= slice_groups(case, targets, mismatch.fit, surface.allowance)
-    if "abc" in case.idata.children:
-        groups |= abc_checks.abc_groups(case, targets, mismatch.fit, for_abc)
-    elif not {"estimate", "emulator"} & set(case.idata.children):
-        groups |= soundness.noise_group(case)
+    with binding.holding_back(0.2 * (binding.allowance - inputs.pool_size)):
+        mismatch = Mismatch(inputs, minima["mahalanobis"], minima.get("synthetic"))
+    groups |= soundness.failure_group(inputs, int(min(2000, binding.allowance / 3)))
+    groups |= slice_groups(inputs, targets, mismatch.fit, binding.allowance)
+    if "abc" in inputs.idata.children:
+        groups |= abc.abc_groups(inputs, targets, mismatch.fit, for_abc)
+    elif not {"estimate", "emulator"} & set(inputs.idata.children):
+        groups |= soundness.noise_group(inputs)
     order = {name: i for i, name in enumerate(("euclidean", "scaled", "mahalanobis", "synthetic"))}
     found, by_distance = target_groups(
-        case, dict(sorted(targets.items(), key=lambda x: order.get(x[0], 4)))
+        inputs, dict(sorted(targets.items(), key=lambda x: order.get(x[0], 4)))
     )
-    groups |= found | _gamma_prior(case.problem)
-    groups["prior_conflict"] = prior_conflict(case, mismatch)
-    groups["matched_fit"] = parameter_group(case.problem, case.region.expand(mismatch.point.theta))
+    groups |= found | _gamma_prior(inputs.problem)
+    groups["prior_conflict"] = prior_conflict(inputs, mismatch)
+    groups["matched_fit"] = parameter_group(
+        inputs.problem, inputs.region.expand(mismatch.point.theta)
+    )
     groups["misspecification"] = xr.merge([by_distance, mismatch.variables()])
-    groups["summary_quality"] = summary_quality(case, mismatch.stencil, mismatch.pool)
+    groups["summary_quality"] = summary_quality(inputs, mismatch.stencil, mismatch.pool)
     return groups
 
 
@@ -171,12 +175,16 @@ def _gamma_prior(problem: Problem) -> dict[str, xr.Dataset]:
     return {"gamma_prior": labelled(problem, values, {"draw": range(2000)})}
 
 
-def _record(case: Case, budget: int) -> xr.Dataset:
+def _record(inputs: DiagnosisInputs, budget: int) -> xr.Dataset:
     """What kind of result this is, where it lies and how well it mixed."""
-    idata, problem = case.idata, case.problem
-    columns = {"centre": case.centre, "mean": case.draws.mean(axis=0), "sd": case.draws.std(axis=0)}
+    idata, problem = inputs.idata, inputs.problem
+    columns = {
+        "centre": inputs.centre,
+        "mean": inputs.draws.mean(axis=0),
+        "sd": inputs.draws.std(axis=0),
+    }
     group = xr.Dataset(
-        {k: ("parameter", x) for k, x in columns.items()}, {"parameter": case.labels}
+        {k: ("parameter", x) for k, x in columns.items()}, {"parameter": inputs.labels}
     )
     method, distance = "synthetic likelihood", "synthetic"
     if "abc" in idata.children:
@@ -184,21 +192,21 @@ def _record(case: Case, budget: int) -> xr.Dataset:
     elif "estimate" in idata.children:
         method, distance = "minimum distance", settings_of(idata["fit"])["distance"]
         errors = problem.parameters.pack({k: x.values for k, x in idata["standard_error"].items()})
-        group["sd"] = ("parameter", errors[case.region.searched])
+        group["sd"] = ("parameter", errors[inputs.region.searched])
     elif "sample_stats" in idata.children:
         names = [x for x in problem.prior.layout.names if x in idata["posterior"]]
         group = group.assign(mixing_record(idata, names))
     return stamp(
-        group.assign(n_simulations=problem.n_simulations + case.other_simulations),
+        group.assign(n_simulations=problem.n_simulations + inputs.other_simulations),
         method=method,
         distance=distance,
         budget=budget,
-        emulated=case.is_emulated,
+        emulated=inputs.is_emulated,
         variables=problem.parameters.names,
         robust=[term.name for term in problem.terms if term.robust],
         conditioned=any(term.recipe.given is not None for term in problem.terms),
         gaussian=all(
             type(term.estimator).__name__ in ("Gaussian", "Unbiased") for term in problem.terms
         ),
-        bounds=np.array([case.matcher.box.low, case.matcher.box.high]).clip(*case.support),
+        bounds=np.array([inputs.matcher.box.low, inputs.matcher.box.high]).clip(*inputs.support),
     )

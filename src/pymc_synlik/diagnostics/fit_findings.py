@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.mismatch import LEVEL
-from pymc_synlik.core.search.identification import Identification
-from pymc_synlik.core.wording import roughly
-from pymc_synlik.diagnostics.wording import (
+from pymc_synlik.diagnostics.residual_test import LEVEL
+from pymc_synlik.numerics.wording import roughly
+from pymc_synlik.results.groups import settings_of
+from pymc_synlik.results.wording import (
     Finding,
     Severity,
     at_distance,
@@ -22,7 +22,7 @@ from pymc_synlik.diagnostics.wording import (
     quoted,
     where,
 )
-from pymc_synlik.inference.results import settings_of
+from pymc_synlik.search.identification import Identification
 
 _PRIOR_TAIL = 0.01
 # In sds. The mean of a law with one mode is within √3 sds of that mode, even on a boundary.

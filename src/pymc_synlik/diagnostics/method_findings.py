@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.mismatch import LEVEL
-from pymc_synlik.core.wording import roughly
 from pymc_synlik.diagnostics.fit_findings import is_out_of_reach, is_rejected
-from pymc_synlik.diagnostics.wording import (
+from pymc_synlik.diagnostics.residual_test import LEVEL
+from pymc_synlik.methods.abc.tolerance import MOST_WIDENING
+from pymc_synlik.numerics.wording import roughly
+from pymc_synlik.results.groups import LEAST_RENEWALS, settings_of
+from pymc_synlik.results.wording import (
     Finding,
     Severity,
     listed,
@@ -18,8 +20,6 @@ from pymc_synlik.diagnostics.wording import (
     quoted,
     where,
 )
-from pymc_synlik.inference.abc.tolerance import MOST_WIDENING
-from pymc_synlik.inference.results import LEAST_RENEWALS, settings_of
 
 _LEAST_DATA_SETS = 10
 

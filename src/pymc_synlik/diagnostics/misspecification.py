@@ -5,9 +5,8 @@ from contextlib import suppress
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
-from pymc_synlik.core.loglik import successes
-from pymc_synlik.core.mismatch import (
+from pymc_synlik.diagnostics.inputs import DiagnosisInputs
+from pymc_synlik.diagnostics.residual_test import (
     LEVEL,
     LinearFit,
     Verdict,
@@ -15,12 +14,13 @@ from pymc_synlik.core.mismatch import (
     broken_identities,
     two_sided_tail,
 )
-from pymc_synlik.core.search.descent import Point, descend
-from pymc_synlik.core.search.identification import Identification
-from pymc_synlik.core.search.minimise import Minimum
-from pymc_synlik.core.search.objectives import MeanDistance, Objective, Synthetic
-from pymc_synlik.core.search.surface import OutOfBudget, Stencil
-from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.distances.summaries import independent_columns, plain_sd, reciprocal
+from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.search.binding_function import OutOfBudget, Stencil
+from pymc_synlik.search.descent import Point, descend
+from pymc_synlik.search.identification import Identification
+from pymc_synlik.search.minimise import Minimum
+from pymc_synlik.search.objectives import MeanDistance, Objective, Synthetic
 
 _REFIT_SIMS = 200
 
@@ -43,12 +43,14 @@ class Mismatch:
     z: np.ndarray
     adjusted_p: np.ndarray
 
-    def __init__(self, case: Case, by_mean: Minimum, by_law: Minimum | None) -> None:
-        self.case, self.observed = case, case.problem.observed
-        self.surface, self.pool = case.matcher.surface, case.matcher.noise
+    def __init__(self, inputs: DiagnosisInputs, by_mean: Minimum, by_law: Minimum | None) -> None:
+        self.inputs, self.observed = inputs, inputs.problem.observed
+        self.binding, self.pool = inputs.matcher.binding, inputs.matcher.noise
         other = by_law.point if by_law and by_law.point.stencil else None
         # An emulator's false slopes can hide that the mean is loose, and a second pool is dear.
-        if other and (case.is_emulated or by_mean.identification == Identification.ONLY_BY_THE_LAW):
+        if other and (
+            inputs.is_emulated or by_mean.identification == Identification.ONLY_BY_THE_LAW
+        ):
             self._begin(other, follows_law=True)
         else:
             self._begin(by_mean.point, follows_law=False)
@@ -99,46 +101,46 @@ class Mismatch:
 
     def _open_the_prior(self, start: Point) -> bool:
         """Open the sides where the fit rests on a limit that only the prior sets, if any."""
-        surface, box, region = self.surface, self.surface.box, self.case.region
+        binding, box, region = self.binding, self.binding.box, self.inputs.region
         sides = region.chosen & box.sides_at(start.theta)
         for side, j in zip(*np.nonzero(sides), strict=True):
-            probe = start.theta + (2 * side - 1) * surface.steps * (np.arange(len(box.low)) == j)
+            probe = start.theta + (2 * side - 1) * binding.steps * (np.arange(len(box.low)) == j)
             with suppress(OutOfBudget):
-                sides[side, j] = surface.at(probe, 16).ok
-        surface.box = box.widened(sides, 20)
+                sides[side, j] = binding.at(probe, 16).ok
+        binding.box = box.widened(sides, 20)
         return bool(sides.any())
 
     def _refit(self, start: Point, among: np.ndarray) -> Point:
-        case, surface = self.case, self.surface
+        inputs, binding = self.inputs, self.binding
         if self._follows_law:
             kept = among[independent_columns(successes(self.pool)[:, among])]
             objective: Objective = Synthetic(self.observed, kept)
         else:
-            objective = MeanDistance(case.noise_distance(self.pool, among))
+            objective = MeanDistance(inputs.noise_distance(self.pool, among))
         n = max(_REFIT_SIMS, objective.least_sims)
-        with suppress(OutOfBudget), surface.holding_back(case.pool_size):
-            point = descend(surface, objective, surface.at(start.theta, n), most_steps=8)
+        with suppress(OutOfBudget), binding.holding_back(inputs.pool_size):
+            point = descend(binding, objective, binding.at(start.theta, n), most_steps=8)
             if point.stencil is not None:
                 return point
         return start
 
     def _is_worth_a_pool(self, point: Point) -> bool:
         is_near = (np.abs(point.theta - self.point.theta) <= self.stencil.spans / 2).all()
-        return not is_near and self.case.can_afford_pool
+        return not is_near and self.inputs.can_afford_pool
 
     def _settle(self, point: Point) -> None:
-        surface = self.surface
+        binding = self.binding
         self.point = point
-        self.pool = successes(self.case.pool(point.theta))
+        self.pool = successes(self.inputs.pool(point.theta))
         if len(self.pool) < 20:
             raise ValueError(
-                f"Only {len(self.pool)} of {self.case.pool_size} simulations succeeded at the best "
+                f"Only {len(self.pool)} of {self.inputs.pool_size} simulations succeeded at the best "
                 "fit, too few for a test. Raise n_replicates and budget."
             )
         if point.stencil is None:
             raise ValueError("The budget ran out before the search found a fit. Raise budget.")
-        with surface.holding_back(surface.allowance / 2):
-            self.stencil: Stencil = surface.sharpened(point.stencil)
+        with binding.holding_back(binding.allowance / 2):
+            self.stencil: Stencil = binding.sharpened(point.stencil)
 
     def _assess(self) -> Verdict:
         among = np.flatnonzero(~self.flagged)
@@ -147,7 +149,7 @@ class Mismatch:
         self.flagged[among] |= broken_identities(
             self.pool[:, among], self.observed[among], np.searchsorted(among, kept)
         )
-        box, theta, stencil = self.surface.box, self.point.theta, self.stencil
+        box, theta, stencil = self.binding.box, self.point.theta, self.stencil
         jacobian = clear_jacobian(stencil) * ~stencil.too_coarse(box.discrete)
         fit = LinearFit(self.pool, jacobian, box.low - theta, box.high - theta, 2 * stencil.spans)
         verdict = assess(fit, self.observed, kept) if len(kept) else None
@@ -175,7 +177,7 @@ class Mismatch:
             "n_replicates": len(self.pool) - len(self.pool) // 2,
         }
         variables = {name: ("statistic", x) for name, x in columns.items()}
-        return xr.Dataset(variables | scalars, {"statistic": self.case.problem.names})
+        return xr.Dataset(variables | scalars, {"statistic": self.inputs.problem.names})
 
 
 def clear_jacobian(stencil: Stencil) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_synlik.diagnostics.fit_findings import is_out_of_reach
-from pymc_synlik.diagnostics.wording import Finding, Severity, elements, listed, not_checked, number
-from pymc_synlik.inference.results import LEAST_RENEWALS, leading_dim, mixing
+from pymc_synlik.results.groups import LEAST_RENEWALS, leading_dim, mixing
+from pymc_synlik.results.wording import Finding, Severity, elements, listed, not_checked, number
 
 # Chains whose means lie this many of their own sds apart are in different modes.
 _APART = 4.0

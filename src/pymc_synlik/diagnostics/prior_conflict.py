@@ -3,31 +3,35 @@
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.mismatch import two_sided_tail
-from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.diagnostics.inputs import DiagnosisInputs
 from pymc_synlik.diagnostics.misspecification import Mismatch, clear_jacobian
+from pymc_synlik.diagnostics.residual_test import two_sided_tail
 
 # The prior is thin where its density is under this share of the typical one. The end of a flat
 # prior has half, since there are draws on one side only.
 _THIN = 0.25
 
 
-def prior_conflict(case: Case, mismatch: Mismatch) -> xr.Dataset:
+def prior_conflict(inputs: DiagnosisInputs, mismatch: Mismatch) -> xr.Dataset:
     """Where the fit to the statistics that can be matched lies under the prior."""
     theta, rest = mismatch.point.theta, np.flatnonzero(~mismatch.flagged)
-    weighed = case.noise_distance(mismatch.pool, rest).weigh(clear_jacobian(mismatch.stencil).T)
-    root = weighed * case.prior_sd[:, None]
+    weighed = inputs.noise_distance(mismatch.pool, rest).weigh(clear_jacobian(mismatch.stencil).T)
+    root = weighed * inputs.prior_sd[:, None]
     # The floor on the information keeps the error of an unidentified parameter finite.
     variances = np.linalg.inv(root @ root.T + 1e-4 * np.eye(len(theta))).diagonal()
-    draws, (low, high) = case.region.draws, case.support
-    spread = draws + case.prior_sd * np.sqrt(variances) * case.problem.rng.normal(size=draws.shape)
+    draws, (low, high) = inputs.region.draws, inputs.support
+    spread = draws + inputs.prior_sd * np.sqrt(variances) * inputs.problem.rng.normal(
+        size=draws.shape
+    )
     columns = {
         "fit": theta,
         "tail_probability": two_sided_tail(spread, theta),
         "low_density": [_is_thin_on_any_scale(*pair) for pair in zip(draws.T, theta, strict=True)],
         "outside_support": (theta < low) | (theta > high),
     }
-    return xr.Dataset({k: ("parameter", x) for k, x in columns.items()}, {"parameter": case.labels})
+    return xr.Dataset(
+        {k: ("parameter", x) for k, x in columns.items()}, {"parameter": inputs.labels}
+    )
 
 
 def _is_thin_on_any_scale(draws: np.ndarray, value: float) -> bool:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.wording import roughly
 from pymc_synlik.diagnostics import fit_findings, method_findings
 from pymc_synlik.diagnostics.fit_findings import estimate_findings
 from pymc_synlik.diagnostics.mixing import mixing_findings
-from pymc_synlik.diagnostics.wording import (
+from pymc_synlik.numerics.wording import roughly
+from pymc_synlik.results.groups import settings_of
+from pymc_synlik.results.wording import (
     Finding,
     Severity,
     distances_of,
@@ -22,7 +23,6 @@ from pymc_synlik.diagnostics.wording import (
     printable,
     probability,
 )
-from pymc_synlik.inference.results import settings_of
 
 _WIDTH, _MOST_ROWS = 92, 20
 _COLOURS = dict(zip(Severity, ("#c0392b", "#c77c02", "#3b7dd8", "#2e8b57"), strict=True))

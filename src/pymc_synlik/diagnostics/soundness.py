@@ -6,29 +6,29 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.covariance import Normal, fit_normal
-from pymc_synlik.core.distances import independent_columns, plain_sd, reciprocal
-from pymc_synlik.core.estimators import noise
-from pymc_synlik.core.estimators.base import Estimator
-from pymc_synlik.core.estimators.robust import Kind
-from pymc_synlik.core.loglik import successes
-from pymc_synlik.core.mismatch import two_sided_tail
-from pymc_synlik.core.normality import joint_kind, shape_of
-from pymc_synlik.core.unavailable import Unavailable
-from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.diagnostics.inputs import DiagnosisInputs
+from pymc_synlik.diagnostics.residual_test import two_sided_tail
+from pymc_synlik.distances.summaries import independent_columns, plain_sd, reciprocal
+from pymc_synlik.estimators import noise
+from pymc_synlik.estimators.base import Estimator
+from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.term import Term
+from pymc_synlik.numerics.covariance import Normal, fit_normal
+from pymc_synlik.numerics.normality import joint_kind, shape_of
+from pymc_synlik.numerics.unavailable import Unavailable
 from pymc_synlik.simulation.errors import SimulatorError
 
 TARGET_SD = 1.5
 _STORED, _REPEATS, _BINS = 1000, 60, 5
 
 
-def normality_groups(case: Case) -> dict[str, xr.Dataset]:
+def normality_groups(inputs: DiagnosisInputs) -> dict[str, xr.Dataset]:
     """The summaries simulated at the posterior's centre, and their shape."""
-    rows, observed = successes(case.centre_pool), case.problem.observed
+    rows, observed = successes(inputs.centre_pool), inputs.problem.observed
     if len(rows) < 20:
         return {}
-    shape, along = shape_of(rows), {"statistic": case.problem.names}
+    shape, along = shape_of(rows), {"statistic": inputs.problem.names}
     columns = shape._asdict() | {
         "severe": shape.is_severe,
         "z_score": (observed - rows.mean(axis=0)) * reciprocal(plain_sd(rows)),
@@ -56,14 +56,14 @@ class _AtGamma(Estimator):
         return density if isinstance(density, Unavailable) else density(self.gamma)
 
 
-def noise_group(case: Case) -> dict[str, xr.Dataset]:
+def noise_group(inputs: DiagnosisInputs) -> dict[str, xr.Dataset]:
     """For each simulated term, the sd of its log-likelihood and the `n_sims` to use."""
-    problem, rows = case.problem, {}
+    problem, rows = inputs.problem, {}
     for rv, term, part in zip(problem.rvs, problem.terms, problem.slices, strict=True):
         if "seed" not in rv.owner.op.extra_names:
             continue
-        arguments = (problem.observed[part], case.centre_pool[:, part])
-        estimator, sd, enough = _estimator(case, term), np.inf, np.nan
+        arguments = (problem.observed[part], inputs.centre_pool[:, part])
+        estimator, sd, enough = _estimator(inputs, term), np.inf, np.nan
         with suppress(ValueError):  # No estimate exists at any size that the pool allows.
             sd = noise.loglik_sd(*arguments, term.n_sims, estimator, problem.rng, repeats=_REPEATS)
             enough = term.n_sims
@@ -80,10 +80,10 @@ def noise_group(case: Case) -> dict[str, xr.Dataset]:
     return {"likelihood_noise": xr.Dataset(columns, {"term": list(rows)})} if rows else {}
 
 
-def _estimator(case: Case, term: Term) -> Estimator:
+def _estimator(inputs: DiagnosisInputs, term: Term) -> Estimator:
     gamma = (
-        case.idata["posterior"].get(f"{term.name}_gamma")
-        if "posterior" in case.idata.children
+        inputs.idata["posterior"].get(f"{term.name}_gamma")
+        if "posterior" in inputs.idata.children
         else None
     )
     if term.robust is None or gamma is None:
@@ -91,20 +91,20 @@ def _estimator(case: Case, term: Term) -> Estimator:
     return _AtGamma(term.estimator, term.robust, gamma.mean(["chain", "draw"]).values)
 
 
-def failure_group(case: Case, most: int) -> dict[str, xr.Dataset]:
+def failure_group(inputs: DiagnosisInputs, most: int) -> dict[str, xr.Dataset]:
     """Where simulations fail, if any did: the rate in fifths of each parameter's draws."""
-    problem, surface = case.problem, case.matcher.surface
-    n = int(min(most, surface.allowance) // 2)
-    if not problem.n_failed or n < 10 * _BINS or case.is_emulated:
+    problem, binding = inputs.problem, inputs.matcher.binding
+    n = int(min(most, binding.allowance) // 2)
+    if not problem.n_failed or n < 10 * _BINS or inputs.is_emulated:
         return {}
-    allowed = case.region.draws[case.region.box.allows(case.region.draws)]
+    allowed = inputs.region.draws[inputs.region.box.allows(inputs.region.draws)]
     found = {}
-    for source, draws in (("posterior", case.draws), ("prior", allowed)):
+    for source, draws in (("posterior", inputs.draws), ("prior", allowed)):
         # An exception at an absurd draw of a vague prior is no reason to lose the diagnosis.
         with suppress(SimulatorError) if source == "prior" else nullcontext():
             if len(draws):
-                thetas, surface.allowance = problem.rng.choice(draws, n), surface.allowance - n
-                rows = problem.simulate(case.region.expand(thetas), problem.new_seed())
+                thetas, binding.allowance = problem.rng.choice(draws, n), binding.allowance - n
+                rows = problem.simulate(inputs.region.expand(thetas), problem.new_seed())
                 found[source] = _binned(thetas, ~np.isfinite(rows).all(axis=1))
     rates, edges = map(np.array, zip(*found.values(), strict=True))
     variables = {
@@ -113,7 +113,7 @@ def failure_group(case: Case, most: int) -> dict[str, xr.Dataset]:
         "edges": (("source", "parameter", "edge"), edges),
         "n_draws": n,
     }
-    return {"failures": xr.Dataset(variables, {"source": list(found), "parameter": case.labels})}
+    return {"failures": xr.Dataset(variables, {"source": list(found), "parameter": inputs.labels})}
 
 
 def _binned(thetas: np.ndarray, failed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,19 +5,19 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.core.distances import central_sd, independent_columns, plain_sd, reciprocal
-from pymc_synlik.core.information import Information
-from pymc_synlik.core.search.surface import N_HALVES, Local, Stencil
-from pymc_synlik.diagnostics.case import Case
+from pymc_synlik.diagnostics.information import Information
+from pymc_synlik.diagnostics.inputs import DiagnosisInputs
 from pymc_synlik.diagnostics.misspecification import clear_jacobian
+from pymc_synlik.distances.summaries import central_sd, independent_columns, plain_sd, reciprocal
+from pymc_synlik.search.binding_function import N_HALVES, Local, Stencil
 
 
-def summary_quality(case: Case, stencil: Stencil, pool: np.ndarray) -> xr.Dataset:
+def summary_quality(inputs: DiagnosisInputs, stencil: Stencil, pool: np.ndarray) -> xr.Dataset:
     """From the slopes and the successful simulations at one fit."""
-    weights, names = reciprocal(plain_sd(pool)), case.problem.names
+    weights, names = reciprocal(plain_sd(pool)), inputs.problem.names
     z = (pool - pool.mean(axis=0)) * weights
     correlation = z.T @ z / (len(z) - 1)
-    units = np.outer(weights, case.prior_sd)
+    units = np.outer(weights, inputs.prior_sd)
     moves = _is_real(stencil, lambda x: x.mean).any(axis=1, keepdims=True)
     spread = np.sqrt(2) * stencil.slope(lambda x: x.sd) * _is_real(stencil, lambda x: x.sd)
     usable = independent_columns(pool)
@@ -26,7 +26,7 @@ def summary_quality(case: Case, stencil: Stencil, pool: np.ndarray) -> xr.Datase
     )
     added = np.zeros(len(names))
     added[usable] = information.added(usable)
-    n_sims = min(term.n_sims for term in case.problem.terms) * len(case.problem.terms)
+    n_sims = min(term.n_sims for term in inputs.problem.terms) * len(inputs.problem.terms)
     variables = {
         "kind": ("statistic", information.kinds()),
         "sensitivity": (("statistic", "parameter"), np.abs(stencil.jacobian) * weights[:, None]),
@@ -36,12 +36,12 @@ def summary_quality(case: Case, stencil: Stencil, pool: np.ndarray) -> xr.Datase
         "suggested": ("statistic", information.worth_keeping(n_sims)),
     }
     group = xr.Dataset(
-        variables, {"statistic": names, "statistic_bis": names, "parameter": case.labels}
+        variables, {"statistic": names, "statistic_bis": names, "parameter": inputs.labels}
     )
     # Correlations that move with θ inform it too, so the posterior has the last word.
     directions = information.uninformed()
-    if len(case.draws) > 1:
-        along = case.draws * reciprocal(case.prior_sd) @ directions.T
+    if len(inputs.draws) > 1:
+        along = inputs.draws * reciprocal(inputs.prior_sd) @ directions.T
         directions = directions[central_sd(along) > 0.5] if len(directions) else directions
     if len(directions):
         # A slope counts as 0 if its Monte Carlo error hides it, so a large error proves nothing.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_synlik.inference.term import SyntheticLikelihood
+from pymc_synlik.methods.term import SyntheticLikelihood
 
 
 @dataclass(frozen=True)

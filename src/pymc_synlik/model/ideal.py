@@ -10,9 +10,8 @@ from pymc.logprob.abstract import _logprob
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_synlik.core.covariance import LEAST_EIGENVALUE
-from pymc_synlik.core.estimators.gaussian import Gaussian
-from pymc_synlik.core.estimators.robust import Kind
+from pymc_synlik.estimators.gaussian import Gaussian
+from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.ops import ObservedSummary
 from pymc_synlik.model.rv import (
     SimulatorRV,
@@ -23,6 +22,7 @@ from pymc_synlik.model.rv import (
     parameter_labels,
 )
 from pymc_synlik.model.term import Term, default_n_sims
+from pymc_synlik.numerics.covariance import LEAST_EIGENVALUE
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.forms import ReadySummary, batched
 from pymc_synlik.simulation.pipeline import Recipe

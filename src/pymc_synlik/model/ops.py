@@ -5,15 +5,15 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply
 from pytensor.tensor import TensorLike, TensorVariable
 
-from pymc_synlik.core.estimators.base import Estimator
-from pymc_synlik.core.estimators.gradient import has_gradient, log_density_gradient
-from pymc_synlik.core.estimators.robust import Kind
-from pymc_synlik.core.loglik import as_estimator, estimate, robust_estimate
-from pymc_synlik.core.unavailable import Unavailable
+from pymc_synlik.estimators.base import Estimator
+from pymc_synlik.estimators.gradient import has_gradient, log_density_gradient
+from pymc_synlik.estimators.loglik import as_estimator, estimate, robust_estimate
+from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.differentiable import Gradients
 from pymc_synlik.model.python_op import PythonOp
 from pymc_synlik.model.seed import key_tuple
 from pymc_synlik.model.term import Term
+from pymc_synlik.numerics.unavailable import Unavailable
 from pymc_synlik.simulation.seeds import split_runs, this_thread
 
 

@@ -12,16 +12,16 @@ import numpy as np
 import pymc as pm
 from pymc.util import get_random_generator
 
-from pymc_synlik.core.progress import progress
-from pymc_synlik.core.threads import one_blas_thread
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.prior import Prior
 from pymc_synlik.model.rv import refuse_potentials_on_noise, simulator_rvs
-from pymc_synlik.simulation.checks import CHECK_COST
+from pymc_synlik.numerics.progress import progress
+from pymc_synlik.numerics.threads import one_blas_thread
 from pymc_synlik.simulation.dispatch import check_executor
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.forms import ReadySummary
+from pymc_synlik.simulation.mistakes import CHECK_COST
 from pymc_synlik.simulation.seeds import derive_seed
 
 # The simulators' arguments are computed for this many numbers at a time.
@@ -122,19 +122,22 @@ class Problem:
     def has_executor(self) -> bool:
         return any((self.executor or term.executor) is not None for term in self.terms)
 
-    def grain(self, theta: np.ndarray) -> int:
+    def batch_size(self, theta: np.ndarray) -> int:
         """Cutting a call of `simulate` at multiples of this many rows changes no result."""
         arguments = iter(self._arguments(theta[None]))
         pairs = zip(self.engines, self._arities, strict=True)
-        return math.lcm(*(e.grain([next(arguments) for _ in range(k)]) for e, k in pairs))
+        return math.lcm(*(e.batch_size([next(arguments) for _ in range(k)]) for e, k in pairs))
 
     def simulate(self, thetas: np.ndarray, seed: int, start: int = 0) -> np.ndarray:
         """One summary for each row of `thetas`, not finite where the simulation failed.
 
         With `start`, they continue a call with the same seed that had that many rows.
         """
-        width, grain = sum(x.size for x in self._arguments(thetas[:1])), self.grain(thetas[0])
-        rows = grain * max(1, _ARGUMENT_NUMBERS // max(width, 1) // grain)
+        width, batch_size = (
+            sum(x.size for x in self._arguments(thetas[:1])),
+            self.batch_size(thetas[0]),
+        )
+        rows = batch_size * max(1, _ARGUMENT_NUMBERS // max(width, 1) // batch_size)
         pieces = [(thetas[i : i + rows], start + i) for i in range(0, len(thetas), rows)]
         results = [self._run(x, len(x), (seed, 0), first) for x, first in pieces]
         return results[0] if len(results) == 1 else np.concatenate(results)

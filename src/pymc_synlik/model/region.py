@@ -8,10 +8,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_synlik.core.search.surface import Box
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.supports import ends_of_support, in_range, transform_name
+from pymc_synlik.search.binding_function import Box
 
 # An unbounded prior is cut to its central interval with this much left out on each side.
 TAIL = 0.0005

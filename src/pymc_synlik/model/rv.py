@@ -16,10 +16,10 @@ from pymc.pytensorf import extract_obs_data
 from pytensor.graph import Apply, FunctionGraph, Variable, ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_synlik.core.options import one_of
 from pymc_synlik.model.ops import ObservedSummary, SimulatedData, SimulatedSummaries, wide
 from pymc_synlik.model.pymc_internals import rewrite_after_observe
 from pymc_synlik.model.term import Term
+from pymc_synlik.numerics.options import one_of
 from pymc_synlik.simulation.data import as_numbers, widen
 
 

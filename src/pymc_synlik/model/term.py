@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_synlik.core.estimators.base import Estimator
-from pymc_synlik.core.estimators.robust import Kind
+from pymc_synlik.estimators.base import Estimator
+from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.differentiable import Gradients
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.pickling import require_picklable

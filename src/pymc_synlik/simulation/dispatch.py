@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from pymc_synlik.core.threads import one_blas_thread
+from pymc_synlik.numerics.threads import one_blas_thread
 
 # Pieces in flight at once: enough for a cluster, and a bound on the memory that they hold.
 MOST_IN_FLIGHT = 256

@@ -5,11 +5,11 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 
-from pymc_synlik.core.options import fits_in_memory
-from pymc_synlik.simulation.checks import check_simulator, no_noise
+from pymc_synlik.numerics.options import fits_in_memory
 from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.dispatch import Pickled, gather
 from pymc_synlik.simulation.errors import DeclarationError
+from pymc_synlik.simulation.mistakes import check_simulator, no_noise
 from pymc_synlik.simulation.pickling import pickled
 from pymc_synlik.simulation.pipeline import Pipeline, Recipe
 from pymc_synlik.simulation.seeds import Run, split_runs
@@ -109,7 +109,7 @@ class Engine:
             self._pickled = Pickled.of(pickled(self.name, self.pipeline.run))
         return self._pickled
 
-    def grain(self, params: Params) -> int:
+    def batch_size(self, params: Params) -> int:
         """How many simulations share one call of the simulator, and so one stream of noise."""
         in_batches = self.pipeline.simulator.is_batched and not self.pipeline.isolates_calls
         return self._most_rows(params) if in_batches else 1
@@ -139,7 +139,7 @@ class Engine:
         wanted = min(wanted, self._most_rows(params))
         piece: list[Run] = []
         start = stop = 0
-        for run in split_runs(runs, max(self.grain(params), wanted)):
+        for run in split_runs(runs, max(self.batch_size(params), wanted)):
             if piece and stop - start + run[1] > wanted:
                 yield rows_of(params, start, stop), piece
                 piece, start = [], stop

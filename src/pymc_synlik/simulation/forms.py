@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_synlik.core.options import whole_number
+from pymc_synlik.numerics.options import whole_number
 
 
 class Batched:

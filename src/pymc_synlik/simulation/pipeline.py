@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_synlik.core.options import between, whole_number
+from pymc_synlik.numerics.options import between, whole_number
 from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError, SimulatorError
 from pymc_synlik.simulation.forms import Batched, Differentiable, ReadySummary

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from pymc_synlik.core.samples.rows import as_floats
+from pymc_synlik.distances.samples.rows import as_floats
 from pymc_synlik.simulation.forms import ReadySummary
 from pymc_synlik.summaries.transforms import Column, Transform, as_transform
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from pymc_synlik.core.samples.rows import as_floats
+from pymc_synlik.distances.samples.rows import as_floats
 
 Lags = int | Sequence[int] | np.ndarray
 

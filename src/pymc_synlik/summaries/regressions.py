@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_synlik.core.samples.rows import as_floats
+from pymc_synlik.distances.samples.rows import as_floats
 from pymc_synlik.summaries.base import Summary, Transformed
 from pymc_synlik.summaries.formula import Formula, kernel
 from pymc_synlik.summaries.inputs import Lags, as_integers, as_lags

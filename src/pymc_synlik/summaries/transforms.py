@@ -8,7 +8,7 @@ from inspect import isfunction
 import numpy as np
 from numba import njit
 
-from pymc_synlik.core.samples.rows import as_floats
+from pymc_synlik.distances.samples.rows import as_floats
 from pymc_synlik.simulation.forms import Batched
 from pymc_synlik.summaries.inputs import as_vector, as_vectors
 

@@ -9,7 +9,7 @@ QUIET = {"random_seed": 1, "progressbar": False}
 
 
 def interrupted(after, method, *args, **options):
-    """Run `method` with a checkpoint, and press Ctrl-C at the first call past `after` simulations."""
+    """Run `method`, and press Ctrl-C at the first call past `after` simulations."""
     simulate, count = Engine.simulate, [0]
 
     def counting(self, params, runs, executor=None):

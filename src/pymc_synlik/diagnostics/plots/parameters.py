@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 
 from pymc_synlik.diagnostics.plots.panels import Panels, chosen
 from pymc_synlik.diagnostics.report import require
-from pymc_synlik.diagnostics.wording import distances_of, elements, own_variables
+from pymc_synlik.results.wording import distances_of, elements, own_variables
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from pymc_synlik.diagnostics.plots.panels import MOST_PANELS, Panels, chosen
 from pymc_synlik.diagnostics.plots.parameters import Names
 from pymc_synlik.diagnostics.report import require
-from pymc_synlik.inference.results import settings_of
+from pymc_synlik.results.groups import settings_of
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

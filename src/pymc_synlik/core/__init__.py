@@ -1,1 +1,0 @@
-"""Estimators, distances and searches: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Distances between summaries, and between whole samples."""

@@ -1,0 +1,1 @@
+"""A law for the summary whose parameters are smooth functions of θ."""

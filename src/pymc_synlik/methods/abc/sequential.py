@@ -1,0 +1,247 @@
+"""Sequential ABC: each generation proposes where the nearest simulations so far lie."""
+
+import os
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_synlik.methods.abc.metric import first_fit
+from pymc_synlik.methods.abc.particles import Accepted, join, nearest, size, unprefixed
+from pymc_synlik.methods.abc.population import Population, from_prior, from_proposal
+from pymc_synlik.methods.abc.proposal import fit_proposal
+from pymc_synlik.methods.abc.sampler import Options, Sampler
+from pymc_synlik.methods.checkpoint import Arrays
+from pymc_synlik.methods.matching.matcher import read_model
+from pymc_synlik.model.problem import Problem
+from pymc_synlik.numerics.mixture import Mixture
+from pymc_synlik.numerics.options import between, fits_in_memory, whole_number
+
+# The distance takes new weights after these generations, while all rows fit in this many blocks.
+_ADAPT_AFTER, _ADAPT_BLOCKS = (0, 2, 5, 9), 4
+
+
+def sample_abc_smc(
+    draws: int = 1000,
+    budget: int = 100_000,
+    distance: Any = "scaled",
+    adjust: str | None = None,
+    *,
+    quantile: float = 0.5,
+    tolerance: float | None = None,
+    adjust_scale: str = "unconstrained",
+    adjust_variance: bool = False,
+    checkpoint: str | os.PathLike | None = None,
+    model: pm.Model | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> xr.DataTree:
+    """Sequential ABC, which reaches a far smaller tolerance than rejection on the same budget.
+
+    The population is the nearest `draws` of all simulations so far. Each generation proposes
+    from a mixture fitted to it, and a particle weighs its prior density over the sum of all the
+    proposals, so no generation's simulations are wasted. The run stops at `budget`, at
+    `tolerance`, or when the tolerance stalls at the least distance ε* that the model can reach.
+
+    Parameters
+    ----------
+    draws : int
+        The size of the population.
+    budget : int
+        A cap on all simulations, pilots and the search for θ* included.
+    distance, adjust, adjust_scale, adjust_variance, checkpoint
+        As in `sample_abc`. The weights of a distance are estimated again as the fit improves.
+    quantile : float
+        Each generation is sized to bring the tolerance down to this quantile of the distances.
+    tolerance : float, optional
+        Stop once the tolerance is this small.
+
+    Returns
+    -------
+    xarray.DataTree
+        As from `sample_abc`. The setting ``stopped`` of the group ``abc`` says why it stopped.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> with sl.examples.normal.model():
+    ...     idata = sl.sample_abc_smc(500, 20_000, random_seed=1, progressbar=False)
+    >>> round(float(idata.posterior["theta"].std()), 1)
+    0.1
+    """
+    draws, budget = whole_number("draws", draws, 10), whole_number("budget", budget)
+    quantile = between("quantile", quantile, 0, 1)
+    options = Options(budget, draws, quantile, tolerance, adjust, adjust_scale, adjust_variance)
+    sampler = Sequential(read_model(model, distance, random_seed, executor), distance, options)
+    return sampler.run(random_seed is not None, checkpoint, progressbar, {})
+
+
+class Sequential(Sampler):
+    """Adaptive multiple importance sampling of the ABC posterior."""
+
+    method = "abc_smc"
+
+    def __init__(self, problem: Problem, distance: Any, options: Options) -> None:
+        super().__init__(problem, distance, options)
+        assert options.draws is not None
+        assert options.quantile is not None
+        self.draws, self._quantile = options.draws, options.quantile
+        self._noise_cost = self.metric.noise_cost(options.budget // 3)
+        if self.draws + self._noise_cost > self.allowance:
+            raise self.too_small(self.draws + self._noise_cost, "one population")
+        held = 4 * self.draws * (len(problem.observed) + problem.prior.layout.size)
+        fits_in_memory("The population", held, "Ask for fewer draws.")
+        self._population = Population(adapting=self.metric.adapts)
+        self._proposal: Mixture | None = None
+        self._proposed_per_row = 1.0
+
+    @property
+    def _left(self) -> int:
+        return self.options.budget - self.search_cost - self.ledger.n_simulations
+
+    def sample(self) -> Accepted:
+        ledger = self.ledger
+        if ledger.restored:
+            self._population = Population.of(ledger.restored)
+            self.metric.restore(unprefixed(ledger.restored, "metric"))
+        while (stopped := self._reason_to_stop()) is None:
+            self._generate()
+            ledger.commit(partial(self._population.arrays, self.metric.state()))
+        accepted = self._accepted(stopped)
+        if size(accepted.rows) < self.draws:
+            raise ValueError(
+                f"Only {size(accepted.rows):,} simulations gave a finite distance, and draws is "
+                f"{self.draws:,}. Narrow the prior to where the simulator works, or raise budget."
+            )
+        if stopped == "stalled":
+            accepted.findings.append(
+                f"The tolerance stalled at {accepted.tolerance:.3g}, about as near as the model "
+                "comes to the data, so the run stopped early."
+            )
+        return accepted
+
+    def so_far(self) -> Accepted | None:
+        if rows := self.unfinished():
+            self._add(rows)
+        if not (rows := self._population.rows):
+            return None
+        if not self.metric.is_ready:
+            self.metric.improvise(rows)
+        if not self.metric.is_ready:
+            return None
+        if self.metric.adapts:
+            self._population = replace(self._population, rows=self.measured(rows))
+        return self._accepted("interrupted")
+
+    def _nearest(self) -> Arrays:
+        population = self._population
+        return population.weighed(nearest(population.rows, self.draws), self.source)
+
+    def _generate(self) -> None:
+        population = self._population
+        rng, n = self.ledger.rng("generation", population.generation), self._next_size()
+        self._proposal = None
+        if population.rows and size(current := self._nearest()) == self.draws:
+            self._proposal = fit_proposal(current["free"], current["log_weight"], rng)
+            rows, proposed = from_proposal(self.source, self._proposal, n, rng)
+        else:
+            rows, proposed = from_prior(self.source, n, rng)
+        self._proposed_per_row = proposed / n
+        self._add(self.simulate(rows, rng))
+        if population.adapting:
+            self._adapt()
+        self._close_generation(n)
+
+    def _next_size(self) -> int:
+        """Enough simulations that `quantile` of the population survives them."""
+        history, most = self._population.history, max(self.block, self.draws)
+        left = self._left - self._noise_cost * (not self.metric.is_ready)
+        if not history:
+            return max(self.draws, min(int(self.draws / self._quantile), left // 3, most))
+        wanted = self.draws * (1 / self._quantile - 1)
+        n = int(np.clip(wanted / max(history["acceptance_rate"][-1], 1e-9), 10, most))
+        return left if left < min(1.3 * n, most) else min(n, left)
+
+    def _add(self, rows: Arrays) -> None:
+        distance = np.full(size(rows), np.nan)
+        rows = self.slim(
+            self.measured(rows) if self.metric.is_ready else rows | {"distance": distance}
+        )
+        rows["born"] = np.full(size(rows), self._population.generation)
+        proposed = self._proposed_per_row * size(rows)
+        self._population = self._population.extended(rows, self._proposal, proposed)
+
+    def _adapt(self) -> None:
+        """Fit the distance again. Every row so far is then measured anew, as if it always held."""
+        population, metric = self._population, self.metric
+        rows, generation = population.rows, population.generation
+        is_last = (
+            not metric.needs_noise
+            or generation >= _ADAPT_AFTER[-1]
+            or size(rows) > _ADAPT_BLOCKS * self.block
+            or self._left < 0.6 * self.options.budget
+        )
+        is_due = (is_last or generation in _ADAPT_AFTER) and self._left >= self._noise_cost
+        if is_due or not metric.is_ready:
+            metric.fit(rows, self.ledger.as_problem(f"noise {generation}"), self._noise_cost)
+            rows = self.measured(rows)
+        self._population = replace(population, rows=rows, adapting=not is_last)
+
+    def _close_generation(self, n: int) -> None:
+        population = self._population
+        kept = nearest(population.rows, self.draws)
+        record = {
+            "tolerance": kept["distance"].max() if size(kept) == self.draws else np.inf,
+            "n_simulations": n,
+            "acceptance_rate": (kept["born"] == population.generation).sum() / n,
+        }
+        history = join([population.history, {k: np.array([v]) for k, v in record.items()}])
+        rows = population.rows if population.adapting else kept
+        self._population = replace(population, rows=rows, history=history)
+
+    def _reason_to_stop(self) -> str | None:
+        if not (history := self._population.history):
+            return None
+        if history["tolerance"][-1] <= (self.options.tolerance or 0):
+            return "tolerance"
+        if self._left <= 0:
+            return "budget"
+        return "stalled" if self._has_stalled() else None
+
+    def _has_stalled(self) -> bool:
+        """Whether the tolerance has come down to an ε* that noise does not explain.
+
+        Below ε* only lucky noise is accepted, which favours points where noise is large.
+        """
+        history, metric = self._population.history, self.metric
+        if self._population.generation < 2 or np.isinf(history["tolerance"][-2]):
+            return False
+        (before, tolerance), rate = history["tolerance"][-2:], history["acceptance_rate"][-1]
+        replaced = rate * history["n_simulations"][-1] / self.draws
+        fall = (1 - tolerance / before) / max(2 * replaced, 1e-9)  # For each half replaced.
+        rows = nearest(self._population.rows, self.draws)
+        if rate < 0.02 and (rows["distance"].min() == tolerance or (metric.is_raw and fall < 0.01)):
+            return True
+        cost = int(np.clip(history["n_simulations"][-1] // 20, 100, 500))
+        if metric.is_raw or rate > 0.35 or fall > 0.1 or self._left < 10 * cost:
+            return False
+        problem = self.ledger.as_problem(f"stall {self._population.generation}")
+        thetas = rows["point"][:, problem.positions]
+        noise = first_fit(problem, thetas, rows["summary"], cost, metric.distance)[1]
+        if len(noise) < 20:
+            return False
+        binding = noise.mean(axis=0)
+        by_noise = 1.25 * metric(noise - binding + problem.observed).max()
+        return bool(metric(binding[None])[0] >= max(tolerance, by_noise))
+
+    def _accepted(self, stopped: str) -> Accepted:
+        rows, history = self._nearest(), self._population.history
+        details = {f"generation_{name}": ("generation", x) for name, x in history.items()}
+        tolerance = float(rows["distance"].max(initial=-np.inf))
+        rate = size(rows) / self.ledger.n_simulations
+        return Accepted(rows, tolerance, rate, [], details, {"stopped": stopped})

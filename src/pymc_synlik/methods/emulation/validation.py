@@ -1,0 +1,102 @@
+"""Check an emulator on simulations that it has not seen, several at each point.
+
+Let z be the observed summary's whitened residual under the emulator, and e that of a simulation.
+To first order the true log synthetic likelihood exceeds the emulated one by the expectation of
+
+    δ = zᵀe + ((zᵀe)² − ‖z‖² − ‖e‖² + d) / 2.
+
+So δ is a one-simulation estimate of the log importance weight, of variance (‖z‖⁴ + d) / 2. Its
+trend in θ says how far the posterior is off. Repeats at one point show structure too fine for the
+emulator, which it would otherwise pass off as noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_synlik.distances.summaries import reciprocal
+from pymc_synlik.methods.emulation.surrogate import Surrogate
+
+# What counts as wrong, once it is also beyond its own standard error: in posterior sds, as a
+# share of the posterior sd, and as a share of the summaries' noise variance.
+_SHIFT, _STRETCH, _MISFIT = 0.25, 0.2, 0.1
+_ERRORS = 3.5
+
+
+class Check(NamedTuple):
+    """For each parameter, what the held-out simulations say of its mean and sd."""
+
+    shift: np.ndarray
+    shift_error: np.ndarray
+    stretch: np.ndarray
+    stretch_error: np.ndarray
+    misfit: float
+    misfit_error: float
+
+    def faults(self, labels: list[str]) -> list[str]:
+        found = []
+        if self.misfit > max(_MISFIT, 1.5 * _ERRORS * self.misfit_error):
+            found.append(
+                f"the summaries' mean has structure that it misses, worth {self.misfit:.2g} times "
+                "their noise variance"
+            )
+        for words, size, error, limit in (
+            ("mean by {:.2g} sd", self.shift, self.shift_error, _SHIFT),
+            ("sd by {:+.2g} of itself", self.stretch, self.stretch_error, _STRETCH),
+        ):
+            wrong = np.flatnonzero(np.abs(size) > np.maximum(limit, _ERRORS * error))[:3]
+            found += [
+                f"real simulations would change {labels[j]}'s {words.format(size[j])}"
+                for j in wrong
+            ]
+        return found
+
+
+def check(
+    surrogate: Surrogate, thetas: np.ndarray, summaries: np.ndarray, posterior: np.ndarray
+) -> Check:
+    """`summaries` has shape (points, repeats, d), and `posterior` holds draws of θ."""
+    k, repeats, _ = summaries.shape
+    rows, at = summaries.reshape(k * repeats, -1), thetas.repeat(repeats, axis=0)
+    delta, variance, misfits = np.zeros(k), np.zeros(k), []
+    for part in surrogate.parts:
+        emulator, x = part.emulator, part.inputs(at)
+        z = emulator.whiten(x, part.outputs(surrogate.problem.observed))[0]
+        e = emulator.whiten(x, part.outputs(rows))[0]
+        ok, along = np.isfinite(e).all(axis=1), (z * e).sum(axis=1)
+        each = along + (along**2 - (z**2).sum(axis=1) - (e**2).sum(axis=1) + e.shape[1]) / 2
+        chance = np.exp(emulator.log_success(x)).clip(0.05)
+        delta += (np.where(ok, each + 1, 0) / chance - 1).reshape(k, repeats).mean(axis=1)
+        variance += (((z**2).sum(axis=1) ** 2 + e.shape[1]) / (2 * chance))[::repeats] / repeats
+        misfits.append(
+            _misfit(np.where(ok[:, None], e, 0).reshape(k, repeats, -1), ok.reshape(k, repeats))
+        )
+    misfit, misfit_error = np.hstack(misfits)
+    worst = int((misfit - 1.5 * _ERRORS * misfit_error).argmax())
+    sd = posterior.std(axis=0)
+    z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
+    # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
+    shift, stretch = _slope(z, delta, variance), _slope(z**2, delta, variance)
+    return Check(*shift, *stretch, misfit[worst], misfit_error[worst])
+
+
+def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:
+    """Each statistic's mean squared bias, from products of distinct repeats, and its error."""
+    counts = ok.sum(axis=1)[:, None]
+    products = (white.sum(axis=1) ** 2 - (white**2).sum(axis=1)) / np.maximum(
+        counts * (counts - 1), 1
+    )
+    return np.array([products.mean(axis=0), products.std(axis=0) / np.sqrt(len(products))])
+
+
+def _slope(
+    features: np.ndarray, delta: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted slope of `delta` on each column alone, and its sandwich standard error."""
+    x = features - np.average(features, 0, 1 / variance)
+    weights = x / variance[:, None] * reciprocal((x**2 / variance[:, None]).sum(axis=0))
+    slope = delta @ weights
+    residuals = (delta - np.average(delta, 0, 1 / variance))[:, None] - x * slope
+    # Among few points, small residuals are luck. Large ones show summaries that are not normal.
+    errors = np.maximum(((weights * residuals) ** 2).sum(axis=0), variance @ weights**2)
+    return slope, np.sqrt(errors)

@@ -1,0 +1,193 @@
+"""Simulated moments, indirect inference and minimum MMD."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy.special import fdtrc, ndtri
+
+from pymc_synlik.distances.samples.base import SampleDistance
+from pymc_synlik.distances.samples.mmd import MMD, median_bandwidth
+from pymc_synlik.distances.summaries import Quadratic, independent_columns, reciprocal
+from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.methods.matching.estimates import estimate_values, stacked, standard_errors
+from pymc_synlik.methods.matching.matcher import Matcher, observed_sample, read_model
+from pymc_synlik.methods.matching.pseudo_true import or_best_so_far, search_groups
+from pymc_synlik.model.region import Region
+from pymc_synlik.numerics.covariance import Normal, fit_normal
+from pymc_synlik.numerics.options import between, whole_number
+from pymc_synlik.results.groups import as_tree, observed_group
+from pymc_synlik.search.binding_function import Box, Stencil
+from pymc_synlik.search.descent import descend
+from pymc_synlik.search.minimise import Minimum
+from pymc_synlik.search.objectives import MeanDistance, Objective, WholeSample
+
+_RESAMPLES = 200
+
+
+def minimum_distance(
+    bounds: Mapping[str, tuple] | None = None,
+    distance: Any = "mahalanobis",
+    n_sims: int | None = None,
+    *,
+    weight_sims: int | None = None,
+    ci_prob: float = 0.95,
+    model: pm.Model | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> xr.DataTree:
+    """Estimate θ by minimising gᵀWg, with g = s − the mean of B = `n_sims` simulated summaries.
+
+    With moments as the summary this is the method of simulated moments, and with an auxiliary
+    model's coefficients it is indirect inference. The covariance of the estimate is
+    (1 + 1/B) (JᵀWJ)⁻¹ JᵀWΣWJ (JᵀWJ)⁻¹ (Gouriéroux, Monfort and Renault 1993), with the Jacobian
+    J and the summaries' covariance Σ simulated at the estimate. It assumes that the model can
+    match the summaries. The prior only sets the default bounds.
+
+    Parameters
+    ----------
+    bounds : dict of name to (low, high), optional
+        As in `pseudo_true`.
+    distance : str, array_like, callable or a distance between samples
+        The default is the efficient two-step estimator, W = Σ⁻¹ at a first fit. ``"euclidean"``
+        is W = I and ``"scaled"`` is a diagonal W. For `MMD` and the like, standard errors come
+        from a bootstrap of the observed rows.
+    n_sims : int, optional
+        B. By default 200, or 32 for whole samples.
+    weight_sims : int, optional
+        The size of the separate batch that W comes from: 20 d, and at least 1,000.
+    ci_prob : float
+        The level of the intervals.
+
+    Returns
+    -------
+    xarray.DataTree
+        The groups of `pseudo_true`, and ``interval``. With more statistics than parameters,
+        ``fit`` also holds the over-identification test's ``j_statistic`` and ``p_value``.
+        A parameter that is not identified has an infinite standard error.
+
+    Examples
+    --------
+    >>> import pymc_synlik as sl
+    >>> with sl.examples.normal.model():
+    ...     fit = sl.minimum_distance(random_seed=1, progressbar=False)
+    >>> round(float(fit.standard_error["theta"]), 2)
+    0.1
+    """
+    if isinstance(distance, str) and distance == "synthetic":
+        raise ValueError("The distance 'synthetic' is for sl.pseudo_true. Use 'mahalanobis' here.")
+    problem = read_model(model, distance, random_seed, executor)
+    matcher = Matcher(problem, Region(problem, bounds), thorough=False)
+    n_sims = (32 if matcher.is_raw else 200) if n_sims is None else whole_number("n_sims", n_sims)
+    between("ci_prob", ci_prob, 0, 1)
+    n_noise = matcher.noise_sims
+    if weight_sims is not None:
+        matcher.noise_sims = whole_number("weight_sims", weight_sims, 2)
+    with problem.working("Searching", None, progressbar):
+        return or_best_so_far(
+            matcher, distance, partial(_fit, matcher, distance, n_sims, n_noise, ci_prob)
+        )
+
+
+def _fit(
+    matcher: Matcher, distance: Any, n_sims: int, n_noise: int, ci_prob: float, objective: Objective
+) -> xr.DataTree:
+    problem, region, binding = matcher.problem, matcher.region, matcher.binding
+    minimum = matcher.search.minimise(objective, n_sims)
+    if len(minimum.point.local.rows) != n_sims:  # The search needs more than a small B.
+        point = descend(binding, objective, binding.at(minimum.theta, n_sims))
+        minimum = replace(minimum, point=point) if point.value < np.inf else minimum
+    inflation = 1 + 1 / len(minimum.point.local.good)
+    centre = binding.at(minimum.theta, max(n_sims, 32 if matcher.is_raw else 200))
+    stencil, test = binding.sharpened(binding.stencil(centre)), {}
+    if isinstance(objective, MeanDistance):
+        noise = successes(matcher.fresh(minimum.theta, n_noise))
+        shifts = _refits(objective, stencil, noise, matcher.box)
+        test = _overidentification(matcher, minimum, stencil, noise)
+    else:
+        shifts = _bootstrap_refits(distance, matcher, stencil)
+    theta, cov = region.expand(minimum.theta), np.atleast_2d(np.cov((shifts @ region.basis).T))
+    errors = standard_errors(problem, theta, inflation * cov, _flat_directions(minimum, matcher))
+    groups = search_groups(matcher, minimum, objective.name, errors)
+    groups["fit"] = groups["fit"].assign(test)
+    values, z = estimate_values(problem, theta), ndtri((1 + ci_prob) / 2)
+    ends = [{k: x + sign * z * errors[k] for k, x in values.items()} for sign in (-1, 1)]
+    groups["interval"] = stacked(problem, ends, {"bound": ["low", "high"]})
+    groups["interval"].attrs["ci_prob"] = ci_prob
+    return as_tree(groups | {"observed_data": observed_group(problem)})
+
+
+def _refits(objective: MeanDistance, stencil: Stencil, noise: np.ndarray, box: Box) -> np.ndarray:
+    """How far the estimate would move if each simulated summary had been the observed one.
+
+    For a weight matrix the move is (JᵀWJ)⁻¹JᵀW times the summary's deviation, and so the moves'
+    covariance is the sandwich.
+    """
+    distance, jacobian, gaps = objective.distance, stencil.jacobian, noise - noise.mean(axis=0)
+    if isinstance(distance, Quadratic):
+        slope = distance.weigh(jacobian.T).T
+        unit = reciprocal(np.linalg.norm(slope, axis=0))  # Statistics come in any units.
+        return np.linalg.lstsq(slope * unit, distance.weigh(gaps).T)[0].T * unit
+    models = (objective.linear(distance.observed - gap, jacobian) for gap in gaps[: 2 * _RESAMPLES])
+    return np.array([model.solve(-box.width, box.width) for model in models])
+
+
+def _bootstrap_refits(distance: SampleDistance, matcher: Matcher, stencil: Stencil) -> np.ndarray:
+    """Newton steps from the estimate, for resamples of the observed rows."""
+    sample, rng = observed_sample(matcher.problem), matcher.problem.rng
+    pooled = [
+        x.data.reshape(-1, *sample.shape[1:])
+        for x in (*stencil.lows, *stencil.highs)
+        if x.data is not None
+    ]
+    fixed = distance  # Resamples take the observed sample's place, so its bandwidth must stay.
+    if (
+        isinstance(distance, MMD)
+        and distance.bandwidth is None
+        and str(distance.kernel) == "gaussian"
+    ):
+        fixed = replace(distance, bandwidth=median_bandwidth(sample))
+    hessian = WholeSample(distance.name, fixed.to(sample), sample.shape[1:]).derivatives(stencil)[1]
+    resamples = sample[rng.integers(len(sample), size=(_RESAMPLES, len(sample)))]
+    squares = np.array([fixed.to(simulated)(resamples) ** 2 for simulated in pooled])
+    lows, highs = np.split(squares, 2)
+    scaled = hessian * np.outer(stencil.spans, stencil.spans)
+    return -np.linalg.lstsq(scaled, highs - lows)[0].T * stencil.spans
+
+
+def _overidentification(
+    matcher: Matcher, minimum: Minimum, stencil: Stencil, noise: np.ndarray
+) -> dict[str, float]:
+    """Hansen's (1982) test: the least squared Mahalanobis distance near the estimate, for any W.
+
+    It comes from a real descent. Projecting the gap off the Jacobian would forgive what no θ can
+    reach, where b folds back or the set ends. The F law allows for Σ being estimated.
+    """
+    kept, m = independent_columns(noise), len(noise)
+    if not len(kept) or not isinstance(normal := fit_normal(noise[:, kept].copy()), Normal):
+        return {}
+    root = np.zeros((len(kept), noise.shape[1]))
+    root[:, kept] = normal.whitener
+    efficient = MeanDistance(Quadratic("mahalanobis", matcher.observed, root))
+    best = descend(matcher.binding, efficient, minimum.point.local)
+    statistic = best.value**2 / (1 + 1 / len(best.local.good))
+    is_held = minimum.on_boundary | stencil.too_coarse(matcher.box.discrete)
+    df = len(kept) - max(minimum.rank - int(is_held.sum()), 0)
+    # With no statistic to spare the gap should vanish. One that is left is a fold in b.
+    if (df := max(df, int(statistic > 1))) < 1:
+        return {}
+    p_value = fdtrc(df, m - df, statistic * (m - df) / (df * (m - 1)))
+    return {"j_statistic": statistic, "degrees_of_freedom": df, "p_value": float(p_value)}
+
+
+def _flat_directions(minimum: Minimum, matcher: Matcher) -> list[np.ndarray]:
+    """The flat directions of θ, without the coordinates that take part only through noise."""
+    moves = np.abs(minimum.flat_directions) / np.maximum(matcher.binding.steps, 1e-300)
+    takes_part = moves > 0.2 * moves.max(axis=1, keepdims=True, initial=0)
+    return list((minimum.flat_directions * takes_part) @ matcher.region.basis)

@@ -1,0 +1,1 @@
+"""What the groups of a result hold, and how findings are worded."""
