@@ -27,6 +27,7 @@ from .estimators.transformed import Transformed
 from .estimators.unbiased import Unbiased
 from .methods.abc.rejection import sample_abc
 from .methods.abc.sequential import sample_abc_smc
+from .methods.emulation.propose import propose
 from .methods.emulation.sampler import sample_emulated
 from .methods.matching.binding import binding
 from .methods.matching.minimum_distance import minimum_distance
@@ -40,6 +41,7 @@ from .model.ideal import IdealSyntheticLikelihood
 from .numerics.unavailable import Unavailable
 from .simulation.errors import SimulatorError
 from .simulation.forms import batched, differentiable
+from .simulation.table import Simulations
 
 __all__ = [
     "MMD",
@@ -49,6 +51,7 @@ __all__ = [
     "IdealSyntheticLikelihood",
     "PseudoMarginal",
     "Semiparametric",
+    "Simulations",
     "SimulatorError",
     "SyntheticLikelihood",
     "Transformed",
@@ -76,6 +79,7 @@ __all__ = [
     "plot_robust",
     "plot_sensitivity",
     "plot_summaries",
+    "propose",
     "pseudo_true",
     "report",
     "sample_abc",

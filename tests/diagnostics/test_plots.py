@@ -69,7 +69,8 @@ def results(tmp_path_factory):
 def test_every_plot_on_every_backend(results, plot, source, panels, backend):
     collection = plot(results[source], backend=backend)
     assert isinstance(collection, PlotCollection)
-    assert collection.viz["plot"].size == panels
+    plots = collection.viz["plot"]
+    assert (len(plots) if isinstance(plots, xr.DataTree) else plots.size) == panels
     if backend == "matplotlib":
         collection.viz["figure"].item().canvas.draw()  # Where a name taken for a formula raises.
         plt.close("all")

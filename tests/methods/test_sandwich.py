@@ -104,3 +104,12 @@ def test_refuses_a_posterior_that_is_not_one_normal_mode(sample, toy, mean, obse
         toy(mean(), observed)
         with pytest.raises(ValueError, match=cause):
             sl.sandwich(sample(), "simulated", **QUIET)
+
+
+def test_sorted_rows_need_a_block_length():
+    with sl.examples.normal.model(np.sort(sl.examples.normal.data())):
+        idata = sl.sample_emulated(2000, **QUIET)
+        with pytest.raises(ValueError, match=r"sorted.*block_length=1"):
+            sl.sandwich(idata, **QUIET)
+        sd = sl.sandwich(idata, block_length=1, **QUIET).posterior["theta"].std()
+    assert float(sd) == pytest.approx(sl.examples.normal.data().std() / 10, rel=0.1)

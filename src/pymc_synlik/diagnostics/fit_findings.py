@@ -6,20 +6,18 @@ import numpy as np
 import xarray as xr
 
 from pymc_synlik.diagnostics.residual_test import LEVEL
-from pymc_synlik.numerics.wording import roughly
-from pymc_synlik.results.groups import settings_of
+from pymc_synlik.results.finding import Finding, Severity, not_checked
+from pymc_synlik.results.groups import Method, method_of, settings_of
 from pymc_synlik.results.wording import (
-    Finding,
-    Severity,
     at_distance,
     distances_of,
     elements,
     listed,
-    not_checked,
     number,
     point,
     probability,
     quoted,
+    roughly,
     where,
 )
 from pymc_synlik.search.identification import Identification
@@ -105,13 +103,13 @@ def mismatch(idata: xr.DataTree) -> Iterator[Finding]:
 
 def _repair(idata: xr.DataTree) -> str:
     repair = "pass robust='variance' to the term"
-    if "abc" in idata:
+    if method_of(idata) == Method.ABC:
         has_robust_form = "summaries" in idata["abc"]
         is_robust = settings_of(idata["abc"])["adjust"] == "robust"
         repair = (
             "pass adjust='robust'" if has_robust_form and not is_robust else "drop those statistics"
         )
-    elif {"emulator", "estimate"} & set(idata.children):
+    elif method_of(idata) != Method.SAMPLER:
         repair = "drop those statistics, or use pm.sample with robust='variance' on the term,"
     return f"Extend the model, or {repair} to fit what it can match."
 
@@ -150,15 +148,15 @@ def pseudo_true(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(severity, f"{text}. It is {gap:.1f} sds away.")
 
 
-def _aim(idata: xr.DataTree) -> tuple[str, dict, str | None] | None:
-    """What this result should centre on: in words, by parameter, and its distance if it is a θ*."""
+def _aim(idata: xr.DataTree) -> tuple[str, dict, str] | None:
+    """What this result should centre on: in words, by parameter, and the distance behind it."""
     settings = settings_of(idata["diagnosis"])
     if "abc_adjustment" in idata and (abc := settings_of(idata["abc"]))["adjust"] != "robust":
         moved = idata["abc_adjustment"]["adjusted_pseudo_true"].sel(scale=abc["adjust_scale"])
-        return "the adjusted value θ̃*", moved.to_series().to_dict(), None
+        return "the adjusted value θ̃*", moved.to_series().to_dict(), "abc"
     if settings["robust"]:
-        return "the fit to the statistics that can be matched", elements(idata["matched_fit"]), None
-    is_abc = settings["method"] == "abc"
+        return "the fit to the statistics that can be matched", elements(idata["matched_fit"]), ""
+    is_abc = method_of(idata) == Method.ABC
     label = "abc" if is_abc else settings["distance"]
     if label not in distances_of(idata["pseudo_true"]):
         return None
@@ -166,14 +164,17 @@ def _aim(idata: xr.DataTree) -> tuple[str, dict, str | None] | None:
     return f"θ* under the {used} distance", at_distance(idata["pseudo_true"], label), label
 
 
-def _why_no_check(idata: xr.DataTree, label: str | None, gap: float) -> str | None:
+def _why_no_check(idata: xr.DataTree, label: str, gap: float) -> str | None:
     """Why a result that lies `gap` of its sds from θ* can be neither passed nor failed."""
     sd = posterior_sd(idata)
     if not np.isfinite(list(sd.values())).all():
         return "a standard error is not finite"
-    if label is None or gap <= _FAR:
+    if label not in distances_of(idata["pseudo_true"]) or gap <= _FAR:
         return None
-    if not idata["misspecification"]["unique"].sel(distance=label):
+    if (
+        not idata["misspecification"]["unique"].sel(distance=label)
+        or "uninformed" in idata["summary_quality"]
+    ):
         return "θ* is not unique"
     errors = at_distance(idata["pseudo_true_error"], label)
     if not all(3 * errors[k] <= (gap - _FAR) * sd[k] for k in sd):

@@ -1,24 +1,50 @@
 """What the checks of one diagnosis share: the model, the posterior and the simulations."""
 
 from collections.abc import Mapping
-from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.spatial.distance import cdist
 
-from pymc_synlik.distances.summaries import Quadratic, central_sd, independent_columns, reciprocal
-from pymc_synlik.estimators.loglik import successes
-from pymc_synlik.methods.emulation.surrogate import Surrogate
+from pymc_synlik.methods.emulation.surrogate import EmulatedRun, Surrogate
 from pymc_synlik.methods.matching.matcher import Matcher
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
-from pymc_synlik.numerics.covariance import Normal, fit_normal
-from pymc_synlik.results.groups import draws_of
+from pymc_synlik.numerics.spread import central_sd, reciprocal, successes
+from pymc_synlik.results.groups import Method, draws_of, method_of
+from pymc_synlik.simulation.budget import Budget, Simulates
+from pymc_synlik.simulation.table import Simulations
 
 
+class Emulation(NamedTuple):
+    """A result's emulator, fitted again to its stored rows.
+
+    Attributes
+    ----------
+    thetas, residuals : ndarray
+        The points of those rows, and the standardised residuals of the ones that succeeded.
+    """
+
+    surrogate: Surrogate
+    thetas: np.ndarray
+    residuals: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, group: xr.DataTree) -> "Emulation":
+        table = Simulations.load(group)
+        if "in_last_fit" in group:  # The first release stored no other rows.
+            table = table.take(group["in_last_fit"].values.astype(bool))
+        thetas = table.columns("parameters", problem.parameters.labels)
+        summaries = table.columns("statistics", problem.names)
+        surrogate = Surrogate(problem, thetas, summaries, rough=False)
+        return cls(surrogate, thetas, successes(surrogate.whiten(thetas, summaries)))
+
+
+@dataclass(frozen=True)
 class DiagnosisInputs:
     """A fitted model under diagnosis. Points are in the region's searched coordinates.
 
@@ -28,71 +54,80 @@ class DiagnosisInputs:
         The posterior's draws, or the one estimate.
     pool_size : int
         The simulations in a pool: half for moments, half as replicates.
+    searcher : Simulates
+        What the searches simulate with: `run`, or the `emulation` if there is one.
+    reuses_table : bool
+        Whether pools are made of the emulation's stored rows, and so cost nothing.
     """
 
-    def __init__(
-        self,
+    idata: xr.DataTree
+    run: Run
+    region: Region
+    draws: np.ndarray
+    pool_size: int
+    searcher: Simulates
+    emulation: Emulation | None
+    reuses_table: bool
+
+    @classmethod
+    def of(
+        cls,
         idata: xr.DataTree,
-        problem: Problem,
-        bounds: Mapping[str, Any] | None,
-        allowance: int,
+        run: Run,
+        bounds: Mapping[str, tuple] | None,
+        *,
         n_replicates: int,
-    ) -> None:
-        self.idata, self.problem = idata, problem
-        layout = problem.parameters
-        if isinstance(idata, xr.DataTree) and "estimate" in idata.children:
-            thetas = layout.pack({name: idata["estimate"][name].values for name in layout.names})[
-                None
-            ]
+        emulation: Emulation | None,
+        emulated_budget: int,
+        reuses_table: bool,
+    ) -> "DiagnosisInputs":
+        layout = run.problem.parameters
+        if method_of(idata) == Method.MINIMUM_DISTANCE:
+            estimate = {name: idata["estimate"][name].values for name in layout.names}
+            thetas = layout.pack(estimate)[None]
         else:
             thetas = draws_of(idata, layout).reshape(-1, layout.size)
-        self.region = Region(problem, bounds, cover=thetas)
-        self.support = self.region.support
-        self.draws = thetas[:, self.region.searched]
-        self.labels = [layout.labels[i] for i in self.region.searched]
-        self.pool_size = 2 * n_replicates
-        self._hints = np.vstack(
-            [self.region.expand(self.centre), thetas[:: max(len(thetas) // 6, 1)]]
+        region = Region(
+            run.problem,
+            bounds,
+            cover=thetas,
+            within=None if emulation is None else emulation.thetas,
         )
-        self._allowance, self.other_simulations = allowance, 0
-        self.searched, self._real_allowance = problem, np.inf
-        self._surrogate: Surrogate | None = None
-
-    def search_on_emulator(self, allowance: int) -> None:
-        """Search the result's emulator, where it was fitted, and simulate only the pools."""
-        thetas, summaries = (self.idata["emulator"][x].values for x in ("points", "summaries"))
-        self.searched = copy(self.problem)
-        self._surrogate = surrogate = Surrogate(self.problem, thetas, summaries, rough=False)
-        vars(self.searched)["replicate"] = surrogate.replicate
-        self._real_allowance, self._allowance = self._allowance, allowance
-        low, high = np.quantile(
-            thetas[:, self.region.searched], [0.002, 0.998], axis=0, method="nearest"
+        searcher: Simulates = (
+            run if emulation is None else EmulatedRun(emulation.surrogate, Budget(emulated_budget))
         )
-        self.region.restrict(low, high)
+        draws = thetas[:, region.searched]
+        return cls(idata, run, region, draws, 2 * n_replicates, searcher, emulation, reuses_table)
 
     @property
-    def is_emulated(self) -> bool:
-        return self._surrogate is not None
+    def problem(self) -> Problem:
+        return self.run.problem
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [self.problem.parameters.labels[i] for i in self.region.searched]
 
     def is_known_at(self, points: np.ndarray) -> np.ndarray:
         """Whether the search's simulations are real there, or from where the emulator learnt."""
-        if self._surrogate is None:
+        if self.emulation is None:
             return np.ones(len(points), bool)
-        return self._surrogate.covers(self.region.expand(points))
+        return self.emulation.surrogate.covers(self.region.expand(points))
 
     @property
     def can_afford_pool(self) -> bool:
-        left = min(
-            self.matcher.binding.allowance, self._real_allowance - self.problem.n_simulations
-        )
-        return left >= self.pool_size
+        return self.reuses_table or self.run.budget.left >= self.pool_size
 
     def pool(self, point: np.ndarray) -> np.ndarray:
-        """Real simulations at a point, with random numbers of their own, failures included."""
-        self.matcher.binding.allowance -= self.pool_size
-        return self.problem.replicate(
-            self.region.expand(point), self.pool_size, self.problem.new_seed()
-        )
+        """Real simulations at a point, with random numbers of their own, failures included.
+
+        From a table, they are its rows with their standardised residuals moved to that point. That
+        keeps their shape, which the emulator's normal law would lose.
+        """
+        theta = self.region.expand(point)
+        if self.emulation is None or not self.reuses_table:
+            return self.run.replicate(theta, self.pool_size, self.run.new_seed())
+        residuals = self.run.rng.choice(self.emulation.residuals, self.pool_size, replace=False)
+        return self.emulation.surrogate.colour(np.tile(theta, (self.pool_size, 1)), residuals)
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -109,14 +144,10 @@ class DiagnosisInputs:
 
     @cached_property
     def matcher(self) -> Matcher:
-        left = self._allowance - self.searched.n_simulations
+        spaced = self.draws[:: max(len(self.draws) // 6, 1)]
+        hints = self.region.expand(np.vstack([self.centre, spaced]))
         return Matcher(
-            self.searched,
-            self.region,
-            allowance=left,
-            hints=self._hints,
-            thorough=False,
-            forgiving=True,
+            self.problem, self.region, self.searcher, self.run.rng, hints=hints, forgiving=True
         )
 
     @cached_property
@@ -133,13 +164,3 @@ class DiagnosisInputs:
         if not len(draws := self.region.draws):
             return self.region.box.width / 4
         return np.maximum(central_sd(draws), np.median(np.abs(draws - self.centre), axis=0))
-
-    def noise_distance(self, noise: np.ndarray, among: np.ndarray | None = None) -> Quadratic:
-        """The distance under the covariance of `noise`, on the statistics that have one."""
-        rows, observed = successes(noise), self.problem.observed
-        among = np.arange(len(observed)) if among is None else among
-        kept = among[independent_columns(rows[:, among])]
-        root = np.zeros((max(len(kept), 1), len(observed)))
-        if len(kept) and isinstance(normal := fit_normal(rows[:, kept].copy()), Normal):
-            root[:, kept] = normal.whitener
-        return Quadratic("mahalanobis", observed, root)

@@ -7,26 +7,23 @@ import xarray as xr
 
 from pymc_synlik.diagnostics.fit_findings import is_out_of_reach, is_rejected
 from pymc_synlik.diagnostics.residual_test import LEVEL
-from pymc_synlik.methods.abc.tolerance import MOST_WIDENING
-from pymc_synlik.numerics.wording import roughly
-from pymc_synlik.results.groups import LEAST_RENEWALS, settings_of
-from pymc_synlik.results.wording import (
+from pymc_synlik.results.finding import (
+    MOST_WIDENING,
     Finding,
     Severity,
-    listed,
     not_checked,
-    number,
-    probability,
-    quoted,
-    where,
+    stored_findings,
 )
+from pymc_synlik.results.groups import Method, method_of, settings_of
+from pymc_synlik.results.mixing import LEAST_RENEWALS
+from pymc_synlik.results.wording import listed, number, probability, quoted, roughly, where
 
 _LEAST_DATA_SETS = 10
 
 
 def normality(idata: xr.DataTree) -> Iterator[Finding]:
     settings = settings_of(idata["diagnosis"])
-    if settings["method"] == "abc":
+    if method_of(idata) == Method.ABC:
         return
     if "normality" not in idata:
         yield not_checked(
@@ -201,15 +198,14 @@ def abc(idata: xr.DataTree) -> Iterator[Finding]:
     if "abc" not in idata:
         return
     settings = settings_of(idata["abc"])
-    problems, adjust = settings.get("problems", []), settings["adjust"]
-    for sentence in settings["findings"]:
-        yield Finding(Severity.PROBLEM if sentence in problems else Severity.WARNING, sentence)
+    adjust = settings["adjust"]
+    yield from stored_findings(settings)
     if "widening" not in idata["abc"]:
         yield not_checked(
             "how much of the width is tolerance, which takes 30 effective draws",
             "Sample again, and keep more draws.",
         )
-    elif not problems:
+    elif not settings["problems"]:
         yield _width(idata)
     if adjust not in (None, "robust") and idata["abc_adjustment"]["leaves_support"]:
         raw = idata["abc_adjustment"]["adjusted_pseudo_true"].sel(scale="raw").to_series()
@@ -287,11 +283,21 @@ def _tolerance(idata: xr.DataTree, noise: float) -> Iterator[Finding]:
 
 
 def emulator(idata: xr.DataTree) -> Iterator[Finding]:
-    if "emulator" in idata:
-        found = settings_of(idata["emulator"])["findings"]
-        yield from (Finding(Severity.PROBLEM, sentence) for sentence in found)
-        if not found:
-            yield Finding(Severity.OK, "The emulator passed its check on held-out simulations.")
+    if "emulator" not in idata:
+        return
+    settings = settings_of(idata["emulator"])
+    yield from (Finding(Severity.PROBLEM, text) for text in settings["findings"])
+    if not settings["findings"]:
+        yield Finding(Severity.OK, "The emulator passed its check on held-out simulations.")
+
+
+def table(idata: xr.DataTree) -> Iterator[Finding]:
+    groups = [idata[name] for name in ("emulator", "abc") if name in idata]
+    if any(settings_of(group).get("table_verified") is False for group in groups):
+        yield not_checked(
+            "whether the table is from this model's simulator. It was not verified, since none of "
+            "its rows could be simulated again"
+        )
 
 
 def calibration(idata: xr.DataTree) -> Iterator[Finding]:

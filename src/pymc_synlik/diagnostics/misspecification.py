@@ -1,6 +1,8 @@
 """Can the model match the data, and which statistics can it not?"""
 
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,170 +16,226 @@ from pymc_synlik.diagnostics.residual_test import (
     broken_identities,
     two_sided_tail,
 )
-from pymc_synlik.distances.summaries import independent_columns, plain_sd, reciprocal
-from pymc_synlik.estimators.loglik import successes
-from pymc_synlik.search.binding_function import OutOfBudget, Stencil
+from pymc_synlik.distances.choices import mahalanobis_where_defined
+from pymc_synlik.model.problem import Problem
+from pymc_synlik.numerics.spread import independent_columns, plain_sd, reciprocal, successes
+from pymc_synlik.search.binding_function import BindingFunction, Stencil
 from pymc_synlik.search.descent import Point, descend
 from pymc_synlik.search.identification import Identification
 from pymc_synlik.search.minimise import Minimum
 from pymc_synlik.search.objectives import MeanDistance, Objective, Synthetic
+from pymc_synlik.simulation.budget import OutOfBudget
 
 _REFIT_SIMS = 200
 
 
-class Mismatch:
-    """Tests at the best fit, then drops suspects one at a time, refitting after each.
-
-    The fit is the Mahalanobis one, unless the summary's mean leaves θ loose. It may then have
-    drifted to where the noise is wrong, and the synthetic likelihood's fit takes its place.
+@dataclass(frozen=True)
+class Fit:
+    """A point at which the model is tested.
 
     Attributes
     ----------
-    fit : ndarray
-        Where all the statistics were tested.
+    binding : BindingFunction
+        A copy of the search's, in which a limit that only the prior sets may have been opened.
     stencil, pool
-        The slopes of b and the successful simulations at the latest fit.
+        The slopes of b there, and the successful simulations.
+    follows_law : bool
+        Whether it is the synthetic likelihood's fit, and not the Mahalanobis one.
     """
 
-    first: Verdict
-    z: np.ndarray
-    adjusted_p: np.ndarray
+    binding: BindingFunction
+    point: Point
+    stencil: Stencil
+    pool: np.ndarray
+    follows_law: bool
 
-    def __init__(self, inputs: DiagnosisInputs, by_mean: Minimum, by_law: Minimum | None) -> None:
-        self.inputs, self.observed = inputs, inputs.problem.observed
-        self.binding, self.pool = inputs.matcher.binding, inputs.matcher.noise
-        other = by_law.point if by_law and by_law.point.stencil else None
-        # An emulator's false slopes can hide that the mean is loose, and a second pool is dear.
-        if other and (
-            inputs.is_emulated or by_mean.identification == Identification.ONLY_BY_THE_LAW
-        ):
-            self._begin(other, follows_law=True)
-        else:
-            self._begin(by_mean.point, follows_law=False)
-            if other and self.first.p_value < LEVEL and self._is_worth_a_pool(other):
-                before = vars(self).copy()
-                self._begin(other, follows_law=True)
-                if self.first.p_value < LEVEL:
-                    vars(self).update(before)
-        verdict, self.p_value = self.first, self.first.p_value
-        if self.flagged.any():  # An identity that held in every simulation fails in the data.
-            self.p_value = self.adjusted_p[self.flagged] = 1 / (1 + len(self.pool))
-        rivals = {}  # For each statistic that was blamed, those that could as well have been.
-        while verdict.p_value < LEVEL and verdict.adjusted_p.min() < LEVEL:
-            suspects = self._kept[verdict.suspects]
-            self.flagged[suspects[0]], rivals[suspects[0]] = True, suspects
-            rest = np.flatnonzero(~self.flagged)
-            if not len(rest):
-                break
-            if self._is_worth_a_pool(point := self._refit(self.point, rest)):
-                self._settle(point)
-            verdict = self._assess()
-        # A gross misfit can drag the fit to where sound statistics look wrong. So those that were
-        # blamed before the last one get another hearing, at the final fit.
-        for j in list(rivals)[:-1]:
-            if (with_it := self._readmit(j)) is not None:
-                verdict = with_it
-                del rivals[j]
-        for suspects in rivals.values():
-            self.rival[suspects] = True
-        self.rival &= ~self.flagged
-        self.rest_p_value = verdict.p_value
 
-    def _readmit(self, j: int) -> Verdict | None:
-        """Clear statistic j if the test passes with it, and give that verdict."""
-        z, adjusted_p = self.z.copy(), self.adjusted_p.copy()
-        self.flagged[j] = False
-        if (verdict := self._assess()).p_value >= LEVEL:
-            return verdict
-        self.flagged[j], self.z, self.adjusted_p = True, z, adjusted_p
-        return None
+class Outcome(NamedTuple):
+    """A verdict on the statistics `kept`, and those whose identity with them fails in the data."""
 
-    def _begin(self, start: Point, follows_law: bool) -> None:
-        d, self._follows_law = len(self.observed), follows_law
-        self.flagged, self.rival = np.zeros(d, bool), np.zeros(d, bool)
-        self.z, self.adjusted_p = np.zeros(d), np.ones(d)
-        self._settle(self._refit(start, np.arange(d)) if self._open_the_prior(start) else start)
-        self.first, self.fit = self._assess(), start.theta
+    verdict: Verdict
+    kept: np.ndarray
+    broken: np.ndarray
 
-    def _open_the_prior(self, start: Point) -> bool:
-        """Open the sides where the fit rests on a limit that only the prior sets, if any."""
-        binding, box, region = self.binding, self.binding.box, self.inputs.region
-        sides = region.chosen & box.sides_at(start.theta)
-        for side, j in zip(*np.nonzero(sides), strict=True):
-            probe = start.theta + (2 * side - 1) * binding.steps * (np.arange(len(box.low)) == j)
-            with suppress(OutOfBudget):
-                sides[side, j] = binding.at(probe, 16).ok
-        binding.box = box.widened(sides, 20)
-        return bool(sides.any())
 
-    def _refit(self, start: Point, among: np.ndarray) -> Point:
-        inputs, binding = self.inputs, self.binding
-        if self._follows_law:
-            kept = among[independent_columns(successes(self.pool)[:, among])]
-            objective: Objective = Synthetic(self.observed, kept)
-        else:
-            objective = MeanDistance(inputs.noise_distance(self.pool, among))
-        n = max(_REFIT_SIMS, objective.least_sims)
-        with suppress(OutOfBudget), binding.holding_back(inputs.pool_size):
-            point = descend(binding, objective, binding.at(start.theta, n), most_steps=8)
-            if point.stencil is not None:
-                return point
-        return start
+@dataclass(frozen=True)
+class Mismatch:
+    """What the test found.
 
-    def _is_worth_a_pool(self, point: Point) -> bool:
-        is_near = (np.abs(point.theta - self.point.theta) <= self.stencil.spans / 2).all()
-        return not is_near and self.inputs.can_afford_pool
+    Attributes
+    ----------
+    first_theta : ndarray
+        Where all the statistics were tested.
+    fit : Fit
+        The fit to those that are not `flagged`.
+    """
 
-    def _settle(self, point: Point) -> None:
-        binding = self.binding
-        self.point = point
-        self.pool = successes(self.inputs.pool(point.theta))
-        if len(self.pool) < 20:
-            raise ValueError(
-                f"Only {len(self.pool)} of {self.inputs.pool_size} simulations succeeded at the best "
-                "fit, too few for a test. Raise n_replicates and budget."
-            )
-        if point.stencil is None:
-            raise ValueError("The budget ran out before the search found a fit. Raise budget.")
-        with binding.holding_back(binding.allowance / 2):
-            self.stencil: Stencil = binding.sharpened(point.stencil)
+    first_theta: np.ndarray
+    fit: Fit
+    flagged: np.ndarray
+    variables: xr.Dataset
 
-    def _assess(self) -> Verdict:
-        among = np.flatnonzero(~self.flagged)
-        half = self.pool[: len(self.pool) // 2, among]
-        self._kept = kept = among[independent_columns(half)]
-        self.flagged[among] |= broken_identities(
-            self.pool[:, among], self.observed[among], np.searchsorted(among, kept)
+
+def find_mismatch(inputs: DiagnosisInputs, by_mean: Minimum, by_law: Minimum | None) -> Mismatch:
+    """Test at the best fit, then drop suspects one at a time, refitting after each."""
+    observed = inputs.problem.observed
+    first_theta, fit, first = _first_test(inputs, by_mean, by_law)
+    tests, flagged = [first], first.broken.copy()
+    rivals = {}  # For each statistic that was blamed, those that could as well have been.
+    while (verdict := tests[-1].verdict).p_value < LEVEL and verdict.adjusted_p.min() < LEVEL:
+        suspects = tests[-1].kept[verdict.suspects]
+        flagged[suspects[0]], rivals[suspects[0]] = True, suspects
+        if flagged.all():
+            break
+        point = _refit(inputs, fit.binding, fit.point, fit.pool, ~flagged, fit.follows_law)
+        if _is_worth_a_pool(inputs, fit, point):
+            fit = _fit_at(inputs, fit.binding, point, fit.follows_law)
+        tests.append(_test(fit, observed, ~flagged))
+        flagged |= tests[-1].broken
+    # A gross misfit can drag the fit to where sound statistics look wrong. So those that were
+    # blamed before the last one get another hearing, at the final fit.
+    for j in list(rivals)[:-1]:
+        with_it = _test(fit, observed, ~flagged | (np.arange(len(flagged)) == j))
+        if with_it.verdict.p_value >= LEVEL:
+            tests.append(with_it)
+            flagged[j] = False
+            del rivals[j]
+    is_rival = np.isin(np.arange(len(flagged)), np.concatenate([[], *rivals.values()])) & ~flagged
+    variables = _variables(inputs.problem, fit.pool, tests, flagged, is_rival)
+    return Mismatch(first_theta, fit, flagged, variables)
+
+
+def _first_test(
+    inputs: DiagnosisInputs, by_mean: Minimum, by_law: Minimum | None
+) -> tuple[np.ndarray, Fit, Outcome]:
+    """At the Mahalanobis fit, unless the summary's mean leaves θ loose.
+
+    That fit may then have drifted to where the noise is wrong, and the synthetic likelihood's
+    takes its place. An emulator's false slopes can hide that the mean is loose.
+    """
+    observed = inputs.problem.observed
+    everything = np.ones(len(observed), bool)
+
+    def begin(start: Point, follows_law: bool) -> tuple[np.ndarray, Fit, Outcome]:
+        binding, point = _past_the_prior(inputs, start), start
+        if (binding.box.width > inputs.matcher.box.width).any():
+            point = _refit(inputs, binding, start, inputs.matcher.noise, everything, follows_law)
+        fit = _fit_at(inputs, binding, point, follows_law)
+        return start.theta, fit, _test(fit, observed, everything)
+
+    other = by_law.point if by_law and by_law.point.stencil else None
+    is_loose = by_mean.identification == Identification.ONLY_BY_THE_LAW
+    if other and (is_loose or inputs.emulation is not None):
+        return begin(other, follows_law=True)
+    theta, fit, test = begin(by_mean.point, follows_law=False)
+    if other and test.verdict.p_value < LEVEL and _is_worth_a_pool(inputs, fit, other):
+        second = begin(other, follows_law=True)
+        if second[2].verdict.p_value >= LEVEL:
+            return second
+    return theta, fit, test
+
+
+def _past_the_prior(inputs: DiagnosisInputs, start: Point) -> BindingFunction:
+    """The search's binding function, opened where the fit rests on a limit of the prior's."""
+    binding, box = inputs.matcher.binding, inputs.matcher.box
+    sides = inputs.region.chosen & box.sides_at(start.theta)
+    for side, j in zip(*np.nonzero(sides), strict=True):
+        probe = start.theta.copy()
+        probe[j] += binding.steps[j] if side else -binding.steps[j]
+        with suppress(OutOfBudget):
+            sides[side, j] = binding.at(probe, 16).ok
+    return binding.on(box.widened(sides, 20))
+
+
+def _refit(
+    inputs: DiagnosisInputs,
+    binding: BindingFunction,
+    start: Point,
+    noise: np.ndarray,
+    is_used: np.ndarray,
+    follows_law: bool,
+) -> Point:
+    observed, among = inputs.problem.observed, np.flatnonzero(is_used)
+    objective: Objective
+    if follows_law:
+        objective = Synthetic(observed, among[independent_columns(successes(noise)[:, among])])
+    else:
+        objective = MeanDistance(mahalanobis_where_defined(observed, noise, among))
+    n = max(_REFIT_SIMS, objective.least_sims)
+    with suppress(OutOfBudget), binding.budget.holding_back(inputs.pool_size):
+        point = descend(binding, objective, binding.at(start.theta, n), most_steps=8)
+        if point.stencil is not None:
+            return point
+    return start
+
+
+def _is_worth_a_pool(inputs: DiagnosisInputs, fit: Fit, point: Point) -> bool:
+    is_near = (np.abs(point.theta - fit.point.theta) <= fit.stencil.spans / 2).all()
+    return not is_near and inputs.can_afford_pool
+
+
+def _fit_at(
+    inputs: DiagnosisInputs, binding: BindingFunction, point: Point, follows_law: bool
+) -> Fit:
+    pool = successes(inputs.pool(point.theta))
+    if len(pool) < 20:
+        raise ValueError(
+            f"Only {len(pool)} of {inputs.pool_size} simulations succeeded at the best fit, too "
+            "few for a test. Raise n_replicates and budget."
         )
-        box, theta, stencil = self.binding.box, self.point.theta, self.stencil
-        jacobian = clear_jacobian(stencil) * ~stencil.too_coarse(box.discrete)
-        fit = LinearFit(self.pool, jacobian, box.low - theta, box.high - theta, 2 * stencil.spans)
-        verdict = assess(fit, self.observed, kept) if len(kept) else None
-        if not isinstance(verdict, Verdict):
-            return Verdict(np.nan, 0.0, 0, np.zeros(0), np.ones(1), np.zeros(0, int))
-        self.z[kept], self.adjusted_p[kept] = verdict.z, verdict.adjusted_p
-        return verdict
+    if point.stencil is None:
+        raise ValueError("The budget ran out before the search found a fit. Raise budget.")
+    with binding.budget.at_most(binding.budget.left / 2):
+        return Fit(binding, point, binding.sharpened(point.stencil), pool, follows_law)
 
-    def variables(self) -> xr.Dataset:
-        mean, sd = self.pool.mean(axis=0), plain_sd(self.pool)
-        columns = {
-            "flagged": self.flagged,
-            "rival": self.rival,
-            "observed": self.observed,
-            "fitted": mean,
-            "z_score": (self.observed - mean) * reciprocal(sd),
-            "conditional_z": self.z,
-            "tail_probability": two_sided_tail(self.pool, self.observed),
-            "adjusted_p_value": self.adjusted_p,
-        }
-        scalars = {
-            "p_value": self.p_value,
-            "rest_p_value": self.rest_p_value,
-            "degrees_of_freedom": self.first.degrees_of_freedom,
-            "n_replicates": len(self.pool) - len(self.pool) // 2,
-        }
-        variables = {name: ("statistic", x) for name, x in columns.items()}
-        return xr.Dataset(variables | scalars, {"statistic": self.inputs.problem.names})
+
+def _test(fit: Fit, observed: np.ndarray, is_used: np.ndarray) -> Outcome:
+    among, pool, stencil = np.flatnonzero(is_used), fit.pool, fit.stencil
+    kept = among[independent_columns(pool[: len(pool) // 2, among])]
+    broken = np.zeros(len(observed), bool)
+    broken[among] = broken_identities(pool[:, among], observed[among], np.searchsorted(among, kept))
+    box, theta = fit.binding.box, fit.point.theta
+    jacobian = clear_jacobian(stencil) * ~stencil.too_coarse(box.discrete)
+    linear = LinearFit(pool, jacobian, box.low - theta, box.high - theta, 2 * stencil.spans)
+    verdict = assess(linear, observed, kept) if len(kept) else None
+    if not isinstance(verdict, Verdict):
+        verdict = Verdict(np.nan, 0.0, 0, np.zeros(len(kept)), np.ones(len(kept)), kept[:0])
+    return Outcome(verdict, kept, broken)
+
+
+def _variables(
+    problem: Problem,
+    pool: np.ndarray,
+    tests: list[Outcome],
+    flagged: np.ndarray,
+    is_rival: np.ndarray,
+) -> xr.Dataset:
+    """Each statistic has the figures of the last test that it was in."""
+    observed, first = problem.observed, tests[0]
+    z, adjusted_p, p_value = np.zeros(len(observed)), np.ones(len(observed)), first.verdict.p_value
+    for test in tests:
+        z[test.kept], adjusted_p[test.kept] = test.verdict.z, test.verdict.adjusted_p
+    if first.broken.any():  # An identity that held in every simulation fails in the data.
+        p_value = adjusted_p[first.broken] = 1 / (1 + len(pool))
+    mean = pool.mean(axis=0)
+    columns = {
+        "flagged": flagged,
+        "rival": is_rival,
+        "observed": observed,
+        "fitted": mean,
+        "z_score": (observed - mean) * reciprocal(plain_sd(pool)),
+        "conditional_z": z,
+        "tail_probability": two_sided_tail(pool, observed),
+        "adjusted_p_value": adjusted_p,
+    }
+    scalars = {
+        "p_value": p_value,
+        "rest_p_value": tests[-1].verdict.p_value,
+        "degrees_of_freedom": first.verdict.degrees_of_freedom,
+        "n_replicates": len(pool) - len(pool) // 2,
+    }
+    variables = {name: ("statistic", x) for name, x in columns.items()}
+    return xr.Dataset(variables | scalars, {"statistic": problem.names})
 
 
 def clear_jacobian(stencil: Stencil) -> np.ndarray:

@@ -7,8 +7,16 @@ import numpy as np
 import xarray as xr
 
 from pymc_synlik.diagnostics.fit_findings import is_out_of_reach
-from pymc_synlik.results.groups import LEAST_RENEWALS, leading_dim, mixing
-from pymc_synlik.results.wording import Finding, Severity, elements, listed, not_checked, number
+from pymc_synlik.results.finding import Finding, Severity, not_checked
+from pymc_synlik.results.groups import leading_dim
+from pymc_synlik.results.mixing import (
+    HOPELESS_ESS,
+    HOPELESS_R_HAT,
+    LEAST_RENEWALS,
+    is_well_mixed,
+    mixing,
+)
+from pymc_synlik.results.wording import elements, listed, number
 
 # Chains whose means lie this many of their own sds apart are in different modes.
 _APART = 4.0
@@ -38,8 +46,8 @@ def mixing_findings(idata: xr.DataTree) -> Iterator[Finding]:
     is_stuck = renewals < LEAST_RENEWALS
     if still:
         yield _never_moved(idata, still)
-    if is_stuck or r_hat > 1.01 or not ess >= 200:
-        is_bad = is_stuck or r_hat > 1.05 or not ess >= 50
+    if not is_well_mixed(ess, r_hat, renewals):
+        is_bad = is_stuck or r_hat > HOPELESS_R_HAT or not ess >= HOPELESS_ESS
         text, step = _poor_mixing(idata, figures, apart, is_stuck)
         yield Finding(Severity.PROBLEM if is_bad else Severity.WARNING, text, step)
     elif idata["posterior"].sizes["chain"] == 1:
@@ -94,6 +102,8 @@ def _is_certain(idata: xr.DataTree, label: str, draws: np.ndarray) -> bool:
     stars = idata["pseudo_true"].to_dataset()
     dim = leading_dim(stars)
     if draws.dtype.kind == "f" or "synthetic" not in stars[dim]:
+        return False
+    if "modes" not in idata and not idata["misspecification"]["unique"].all():
         return False
     found = elements(idata["modes"] if "modes" in idata else stars.sel({dim: ["synthetic"]}), 1)
     return label in found and bool((found[label] == draws.flat[0]).all())

@@ -6,6 +6,7 @@ import xarray as xr
 from pymc_synlik.diagnostics.inputs import DiagnosisInputs
 from pymc_synlik.diagnostics.misspecification import Mismatch, clear_jacobian
 from pymc_synlik.diagnostics.residual_test import two_sided_tail
+from pymc_synlik.distances.choices import mahalanobis_where_defined
 
 # The prior is thin where its density is under this share of the typical one. The end of a flat
 # prior has half, since there are draws on one side only.
@@ -14,15 +15,15 @@ _THIN = 0.25
 
 def prior_conflict(inputs: DiagnosisInputs, mismatch: Mismatch) -> xr.Dataset:
     """Where the fit to the statistics that can be matched lies under the prior."""
-    theta, rest = mismatch.point.theta, np.flatnonzero(~mismatch.flagged)
-    weighed = inputs.noise_distance(mismatch.pool, rest).weigh(clear_jacobian(mismatch.stencil).T)
+    fit, theta, rest = mismatch.fit, mismatch.fit.point.theta, np.flatnonzero(~mismatch.flagged)
+    weighed = mahalanobis_where_defined(inputs.problem.observed, fit.pool, rest).weigh(
+        clear_jacobian(fit.stencil).T
+    )
     root = weighed * inputs.prior_sd[:, None]
     # The floor on the information keeps the error of an unidentified parameter finite.
     variances = np.linalg.inv(root @ root.T + 1e-4 * np.eye(len(theta))).diagonal()
-    draws, (low, high) = inputs.region.draws, inputs.support
-    spread = draws + inputs.prior_sd * np.sqrt(variances) * inputs.problem.rng.normal(
-        size=draws.shape
-    )
+    draws, (low, high) = inputs.region.draws, inputs.region.support
+    spread = draws + inputs.prior_sd * np.sqrt(variances) * inputs.run.rng.normal(size=draws.shape)
     columns = {
         "fit": theta,
         "tail_probability": two_sided_tail(spread, theta),

@@ -1,23 +1,30 @@
 """Two checks for misspecification from a reference table (Frazier, Robert and Rousseau 2020)."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from pymc_synlik.distances.choices import (
+    NAMED,
+    READY_SAMPLE_DISTANCES,
+    BetweenSummaries,
+    Reference,
+    parse_distance,
+)
 from pymc_synlik.distances.samples.base import SampleDistance
-from pymc_synlik.distances.summaries import Distance, make_distance, reciprocal
-from pymc_synlik.estimators.loglik import successes
-from pymc_synlik.methods.abc import table as tables
-from pymc_synlik.methods.abc.metric import READY_SAMPLE_DISTANCES
+from pymc_synlik.distances.summaries import Distance
 from pymc_synlik.methods.abc.particles import take
+from pymc_synlik.methods.abc.reference import reference_rows, stored_rows
 from pymc_synlik.methods.abc.weighted_prior import WeightedPrior
-from pymc_synlik.methods.checkpoint import Arrays
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics import regression
+from pymc_synlik.numerics.spread import reciprocal, successes
 from pymc_synlik.results.groups import settings_of, stamp
+from pymc_synlik.simulation.archive import Arrays
+from pymc_synlik.simulation.table import Simulations
 
 LEAST_BUDGET = 1000
 _REPLICATES, _STEPS = 199, 50
@@ -25,8 +32,10 @@ _REPLICATES, _STEPS = 199, 50
 _RATES = (0.0001, 0.1)
 
 
-def stored_distance(idata: xr.DataTree, problem: Problem) -> Any:
-    """The distance of an ABC result, as `Matcher.objective` takes it, or None for user's code."""
+def stored_distance(
+    idata: xr.DataTree, problem: Problem
+) -> BetweenSummaries | SampleDistance | None:
+    """The distance of an ABC result, or None if it was the user's own code."""
     group = idata.children["abc"].dataset
     settings = settings_of(group)
     if "statistic" in group.coords and group["statistic"].values.tolist() != problem.names:
@@ -36,65 +45,51 @@ def stored_distance(idata: xr.DataTree, problem: Problem) -> Any:
         )
     if "root" in group:
         root = group["root"].to_numpy()
-        return np.diag(root**2) if root.ndim == 1 else root.T @ root
+        return parse_distance(root**2 if root.ndim == 1 else root.T @ root)
     if settings["distance_options"] is not None:
         return READY_SAMPLE_DISTANCES[settings["distance"]](**settings["distance_options"])
-    return "manhattan" if settings["distance"] == "manhattan" else None
+    return parse_distance("manhattan") if settings["distance"] == "manhattan" else None
 
 
-def abc_checks(
-    idata: xr.DataTree, problem: Problem, theta_hat: np.ndarray, budget: int
-) -> xr.Dataset:
+def abc_checks(idata: xr.DataTree, run: Run, theta_hat: np.ndarray) -> xr.Dataset:
     """The acceptance curve and the adjustment gap, against data sets simulated at `theta_hat`.
 
-    Each data set goes through the same table as the observed one. A result whose distance cannot
-    be restored, or compares whole samples, is checked under ``"scaled"``.
-
-    Parameters
-    ----------
-    problem : Problem
-        The model, read for its summaries.
-    budget : int
-        A cap on the simulations: 199 data sets, and a table if the result has none.
+    Each of 199 data sets goes through the same table as the observed one, which is simulated if
+    the result has none. A result whose distance cannot be restored, or compares whole samples, is
+    checked under ``"scaled"``.
     """
-    if budget < LEAST_BUDGET:
-        raise ValueError(f"budget is {budget}. The ABC checks need at least {LEAST_BUDGET}.")
-    before = problem.n_simulations
-    replicates = successes(problem.replicate(theta_hat, _REPLICATES, problem.new_seed()))
+    problem, before = run.problem, run.n_simulations
+    replicates = successes(run.replicate(theta_hat, _REPLICATES, run.new_seed()))
     if len(replicates) < 19:
         raise ValueError(
             f"Only {len(replicates)} of {_REPLICATES} simulations at {theta_hat} succeeded, and "
             "the ABC checks need 19. Pass a point at which the simulator works."
         )
-    rows = _table(idata, problem, problem.spendable(budget) - _REPLICATES)
+    rows = _table(idata, run)
     n_rows, rows = len(rows["point"]), take(rows, np.isfinite(rows["summary"]).all(axis=1))
     stored = stored_distance(idata, problem)
-    is_own = not (stored is None or isinstance(stored, SampleDistance))
-    distance = make_distance(
-        stored if is_own else "scaled",
-        problem.observed,
-        problem.names,
-        lambda: replicates,
-        lambda: rows["summary"],
+    choice = stored if isinstance(stored, BetweenSummaries) else NAMED["scaled"]
+    reference = Reference(
+        problem.observed, problem.names, lambda: replicates, lambda: rows["summary"]
     )
+    distance = choice.bind(reference)
     settings = settings_of(idata.children["abc"])
     share = float(idata["abc"]["acceptance_rate"]) if settings["method"] == "abc" else 0.01
     kept = min(max(round(share * n_rows), 100, 10 * len(problem.names)), len(rows["point"]) // 5)
     checks = _compare(problem, rows, distance, replicates, max(kept, 1), n_rows)
-    checks["n_simulations"] = problem.n_simulations - before
-    name = settings["distance"] if is_own else "scaled"
+    checks["n_simulations"] = run.n_simulations - before
+    name = settings["distance"] if choice is stored else "scaled"
     return stamp(checks, distance=name, table_rows=n_rows, kept=kept, replicates=len(replicates))
 
 
-def _table(idata: xr.DataTree, problem: Problem, allowance: int) -> Arrays:
+def _table(idata: xr.DataTree, run: Run) -> Arrays:
     """The result's table, unless it is small and a new one can be twice its size."""
-    most = tables.sample_size(problem)
-    n, group = min(most, allowance), idata.children.get(tables.GROUP)
+    problem, most = run.problem, stored_rows(run.problem)
+    n, group = int(min(most, run.budget.left)), idata.children.get("abc_table")
     if group is not None and "statistic" in group.dims and group.sizes["row"] >= min(n / 2, 5000):
-        return tables.rows_of(group.isel(row=slice(most)))
-    rows = WeightedPrior(problem.prior, problem.rng).draw(n, problem.rng)[0]
-    thetas = rows["point"][:, problem.positions]
-    return rows | {"summary": problem.simulate(thetas, problem.new_seed())}
+        return reference_rows(problem, Simulations.load(group).take(slice(most)))
+    rows = WeightedPrior(problem.prior, run.rng).draw(n, run.rng)[0]
+    return rows | {"summary": run.simulate(rows["point"][:, problem.positions], run.new_seed())}
 
 
 def _compare(

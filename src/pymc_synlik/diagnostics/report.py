@@ -11,17 +11,16 @@ import xarray as xr
 from pymc_synlik.diagnostics import fit_findings, method_findings
 from pymc_synlik.diagnostics.fit_findings import estimate_findings
 from pymc_synlik.diagnostics.mixing import mixing_findings
-from pymc_synlik.numerics.wording import roughly
+from pymc_synlik.results.finding import Finding, Severity
 from pymc_synlik.results.groups import settings_of
 from pymc_synlik.results.wording import (
-    Finding,
-    Severity,
     distances_of,
     elements,
     number,
     own_variables,
     printable,
     probability,
+    roughly,
 )
 
 _WIDTH, _MOST_ROWS = 92, 20
@@ -29,6 +28,7 @@ _COLOURS = dict(zip(Severity, ("#c0392b", "#c77c02", "#3b7dd8", "#2e8b57"), stri
 # Among findings of one severity, causes come before their effects.
 _CHECKS = (
     method_findings.emulator,
+    method_findings.table,
     method_findings.normality,
     fit_findings.mismatch,
     fit_findings.prior_conflict,

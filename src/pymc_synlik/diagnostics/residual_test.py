@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import reciprocal
 from pymc_synlik.numerics.covariance import fit_normal
+from pymc_synlik.numerics.spread import reciprocal
 from pymc_synlik.numerics.unavailable import Unavailable
 from pymc_synlik.search.objectives import LeastSquares
 

@@ -8,14 +8,13 @@ import xarray as xr
 
 from pymc_synlik.diagnostics.inputs import DiagnosisInputs
 from pymc_synlik.diagnostics.residual_test import two_sided_tail
-from pymc_synlik.distances.summaries import independent_columns, plain_sd, reciprocal
 from pymc_synlik.estimators import noise
 from pymc_synlik.estimators.base import Estimator
-from pymc_synlik.estimators.loglik import successes
 from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.term import Term
 from pymc_synlik.numerics.covariance import Normal, fit_normal
 from pymc_synlik.numerics.normality import joint_kind, shape_of
+from pymc_synlik.numerics.spread import independent_columns, plain_sd, reciprocal, successes
 from pymc_synlik.numerics.unavailable import Unavailable
 from pymc_synlik.simulation.errors import SimulatorError
 
@@ -65,11 +64,13 @@ def noise_group(inputs: DiagnosisInputs) -> dict[str, xr.Dataset]:
         arguments = (problem.observed[part], inputs.centre_pool[:, part])
         estimator, sd, enough = _estimator(inputs, term), np.inf, np.nan
         with suppress(ValueError):  # No estimate exists at any size that the pool allows.
-            sd = noise.loglik_sd(*arguments, term.n_sims, estimator, problem.rng, repeats=_REPEATS)
+            sd = noise.loglik_sd(
+                *arguments, term.n_sims, estimator, inputs.run.rng, repeats=_REPEATS
+            )
             enough = term.n_sims
             if sd > TARGET_SD:
                 enough = noise.choose_n_sims(
-                    *arguments, estimator, TARGET_SD, problem.rng, repeats=_REPEATS
+                    *arguments, estimator, TARGET_SD, inputs.run.rng, repeats=_REPEATS
                 )
         rows[term.name] = (sd, term.n_sims, enough, len(term.block_sizes))
     names = ("loglik_sd", "n_sims", "recommended_n_sims", "noise_blocks")
@@ -93,9 +94,8 @@ def _estimator(inputs: DiagnosisInputs, term: Term) -> Estimator:
 
 def failure_group(inputs: DiagnosisInputs, most: int) -> dict[str, xr.Dataset]:
     """Where simulations fail, if any did: the rate in fifths of each parameter's draws."""
-    problem, binding = inputs.problem, inputs.matcher.binding
-    n = int(min(most, binding.allowance) // 2)
-    if not problem.n_failed or n < 10 * _BINS or inputs.is_emulated:
+    run, n = inputs.run, most // 2
+    if not run.n_failed or n < 10 * _BINS or inputs.emulation is not None:
         return {}
     allowed = inputs.region.draws[inputs.region.box.allows(inputs.region.draws)]
     found = {}
@@ -103,8 +103,8 @@ def failure_group(inputs: DiagnosisInputs, most: int) -> dict[str, xr.Dataset]:
         # An exception at an absurd draw of a vague prior is no reason to lose the diagnosis.
         with suppress(SimulatorError) if source == "prior" else nullcontext():
             if len(draws):
-                thetas, binding.allowance = problem.rng.choice(draws, n), binding.allowance - n
-                rows = problem.simulate(inputs.region.expand(thetas), problem.new_seed())
+                thetas = run.rng.choice(draws, n)
+                rows = run.simulate(inputs.region.expand(thetas), run.new_seed())
                 found[source] = _binned(thetas, ~np.isfinite(rows).all(axis=1))
     rates, edges = map(np.array, zip(*found.values(), strict=True))
     variables = {

@@ -8,7 +8,7 @@ import xarray as xr
 from pymc_synlik.diagnostics.information import Information
 from pymc_synlik.diagnostics.inputs import DiagnosisInputs
 from pymc_synlik.diagnostics.misspecification import clear_jacobian
-from pymc_synlik.distances.summaries import central_sd, independent_columns, plain_sd, reciprocal
+from pymc_synlik.numerics.spread import central_sd, independent_columns, plain_sd, reciprocal
 from pymc_synlik.search.binding_function import N_HALVES, Local, Stencil
 
 
@@ -40,6 +40,9 @@ def summary_quality(inputs: DiagnosisInputs, stencil: Stencil, pool: np.ndarray)
     )
     # Correlations that move with θ inform it too, so the posterior has the last word.
     directions = information.uninformed()
+    # A slope says little of an integer, such as a switch that the data do move.
+    sizes = np.abs(directions)
+    directions = directions[(sizes * inputs.region.box.discrete).max(axis=1) < 0.3]
     if len(inputs.draws) > 1:
         along = inputs.draws * reciprocal(inputs.prior_sd) @ directions.T
         directions = directions[central_sd(along) > 0.5] if len(directions) else directions

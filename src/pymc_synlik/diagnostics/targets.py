@@ -9,15 +9,15 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from pymc_synlik.diagnostics.inputs import DiagnosisInputs
-from pymc_synlik.distances.summaries import reciprocal
 from pymc_synlik.methods.matching.estimates import estimate_values, stacked
 from pymc_synlik.methods.matching.profile import profile_group
 from pymc_synlik.numerics.covariance import Normal
+from pymc_synlik.numerics.spread import reciprocal
 from pymc_synlik.results.groups import parameter_group
-from pymc_synlik.search.binding_function import OutOfBudget
 from pymc_synlik.search.descent import Point, value_error
 from pymc_synlik.search.minimise import Minimum, NoMinimum
 from pymc_synlik.search.objectives import Objective, Synthetic
+from pymc_synlik.simulation.budget import OutOfBudget
 
 _N_SIMS = 2000
 # A mode of the log likelihood this far below the best one still holds visible mass.
@@ -29,12 +29,12 @@ type Targets = dict[str, tuple[Objective, Minimum]]
 
 def find_targets(inputs: DiagnosisInputs, objectives: dict[str, Objective], most: float) -> Targets:
     """Each objective's minimum, within `most` simulations for them all."""
-    search, binding, targets = inputs.matcher.search, inputs.matcher.binding, {}
-    floor = binding.allowance - most
+    search, budget, targets = inputs.matcher.search, inputs.matcher.budget, {}
+    floor = budget.left - most
     for i, (label, objective) in enumerate(objectives.items()):
         # The synthetic likelihood needs a covariance at every point, so it gets a double share.
-        shares = [1 + isinstance(x, Synthetic) for x in list(objectives.values())[i:]]
-        share = (binding.allowance - floor) * shares[0] / sum(shares)
+        shares = [2 if isinstance(x, Synthetic) else 1 for x in list(objectives.values())[i:]]
+        share = (budget.left - floor) * shares[0] / sum(shares)
         depth = _MODE_DEPTH if isinstance(objective, Synthetic) else 0
         with suppress(NoMinimum):
             targets[label] = objective, search.minimise(objective, _N_SIMS, share, depth)
@@ -85,7 +85,18 @@ def _modes(inputs: DiagnosisInputs, minimum: Minimum) -> list[Point]:
     is_visible = heights > heights.max() - _MODE_DEPTH - 3 * minimum.value_error
     visible = {tuple(x.theta): x for x in compress(minimum.near, is_visible)}
     modes = [visible[theta] for theta in sorted(visible)]
-    return modes[:1] if len(minimum.flat_directions) else modes
+    # The box cuts an angle's circle open at ±π, and a mode that straddles the cut seems to be two.
+    is_angle = np.isin(
+        inputs.problem.positions, inputs.problem.prior.angles(inputs.problem.prior.layout)
+    )
+    is_angle, box = is_angle[inputs.region.searched], inputs.matcher.box
+    modes = [x for x in modes if not (box.sides_at(x.theta) & is_angle).any()] or modes[:1]
+    if not len(minimum.flat_directions):
+        return modes
+    # Points along a ridge are one mode, unless a whole step of an integer lies between them.
+    stencil = minimum.point.stencil
+    is_step = box.discrete if stencil is None else stencil.too_coarse(box.discrete)
+    return list({tuple(mode.theta[is_step]): mode for mode in modes}.values())
 
 
 def _log_prior(inputs: DiagnosisInputs, points: list[Point]) -> np.ndarray:
@@ -125,7 +136,7 @@ def slice_groups(
     shown = {x: targets[x][0] for x in ("euclidean", "scaled", "mahalanobis") if x in targets}
     marks = np.vstack([inputs.draws, *[p.theta for _, m in targets.values() for p in m.near]])
     margin = np.maximum(np.ptp(marks, axis=0), 6 * binding.steps)
-    ends = np.clip([marks.min(axis=0) - margin, marks.max(axis=0) + margin], *inputs.support)
+    ends = np.clip([marks.min(axis=0) - margin, marks.max(axis=0) + margin], *inputs.region.support)
     ends = _known_stretch(inputs, fit, binding.box.snap(ends))
     grids = binding.box.snap(np.linspace(ends[0], ends[1], _SLICE_POINTS)).T
     moments = np.full((2, p, _SLICE_POINTS, d), np.nan)
@@ -139,12 +150,12 @@ def slice_groups(
                     (x(local), value_error(x, local) if p < 8 else 0) for x in shown.values()
                 ]
     dims = ("parameter", "step", "statistic")
-    binding = xr.Dataset(
+    slices = xr.Dataset(
         {"value": (dims[:2], grids), "mean": (dims, moments[0]), "sd": (dims, moments[1])},
         {"parameter": inputs.labels, "statistic": inputs.problem.names},
     )
     return {
-        "binding_slices": binding,
+        "binding_slices": slices,
         "profile": profile_group(list(shown), inputs.labels, grids, curves),
     }
 

@@ -15,7 +15,8 @@ from math import comb
 import numpy as np
 from scipy.special import log_expit
 
-from pymc_synlik.distances.summaries import independent_columns, reciprocal
+from pymc_synlik.numerics.spread import independent_columns
+from pymc_synlik.numerics.whitening import Whitening
 
 _MOST_FEATURES = 140
 # Features are shrunk in groups, labelled by their degree, or by minus that if they multiply an
@@ -27,35 +28,28 @@ _FREE = 0
 class Polynomials:
     """Products of Hermite polynomials in whitened θ, which are nearly uncorrelated."""
 
-    centre: np.ndarray
-    whitener: np.ndarray
+    whitening: Whitening
     powers: np.ndarray
 
     @classmethod
     def over(cls, thetas: np.ndarray, degree: int) -> "Polynomials":
         """Up to `degree`, or less where there would be too many for the points."""
-        centre, unit = thetas.mean(axis=0), reciprocal(thetas.std(axis=0))
-        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(((thetas - centre) * unit).T)))
-        whitener = unit[:, None] * vectors[:, values > 1e-12] / np.sqrt(values[values > 1e-12])
-        p = whitener.shape[1]
+        whitening = Whitening.of(thetas)
+        p = whitening.matrix.shape[1]
         while degree > 1 and comb(p + degree, p) > min(_MOST_FEATURES, len(thetas) / 8):
             degree -= 1
         picks = [c for k in range(degree + 1) for c in combinations_with_replacement(range(p), k)]
-        return cls(
-            centre, whitener, np.array([np.bincount(np.array(c, int), minlength=p) for c in picks])
-        )
+        powers = [np.bincount(np.array(pick, int), minlength=p) for pick in picks]
+        return cls(whitening, np.array(powers))
 
     @property
     def degrees(self) -> np.ndarray:
         return self.powers.sum(axis=1)
 
-    def whiten(self, thetas: np.ndarray) -> np.ndarray:
-        return (thetas - self.centre) @ self.whitener
-
     def __call__(self, thetas: np.ndarray) -> np.ndarray:
         degree = int(self.degrees.max())
         norms = np.sqrt(np.cumprod([1, *range(1, degree + 1)]))
-        table = np.polynomial.hermite_e.hermevander(self.whiten(thetas), degree) / norms
+        table = np.polynomial.hermite_e.hermevander(self.whitening(thetas), degree) / norms
         features = np.ones((len(thetas), len(self.powers)))
         for j, powers in enumerate(self.powers.T):
             features[:, powers > 0] *= table[:, j, powers[powers > 0]]

@@ -14,7 +14,7 @@ from pymc_synlik.estimators.correlation import (
 )
 from pymc_synlik.estimators.pilot import as_pilot, check_size, not_fitted
 from pymc_synlik.estimators.robust import AdjustedNormal, Kind, adjust
-from pymc_synlik.estimators.whitening import Whitening, map_moments
+from pymc_synlik.estimators.whitening import FixedMatrix, map_moments
 from pymc_synlik.numerics.covariance import Moments, factorise, fit_normal
 from pymc_synlik.numerics.unavailable import Unavailable
 
@@ -70,8 +70,8 @@ class Gaussian(Estimator):
             )
         if isinstance(self.whitening, bool | np.bool_):
             object.__setattr__(self, "whitening", True if self.whitening else None)
-        elif not isinstance(self.whitening, Whitening | None):
-            object.__setattr__(self, "whitening", Whitening(self.whitening))
+        elif not isinstance(self.whitening, FixedMatrix | None):
+            object.__setattr__(self, "whitening", FixedMatrix(self.whitening))
 
     @property
     def needs_pilot(self) -> bool:  # type: ignore[override]
@@ -80,7 +80,7 @@ class Gaussian(Estimator):
     def fit(self, pilot: np.ndarray) -> "Gaussian":
         if not self.needs_pilot:
             return self
-        return replace(self, whitening=Whitening.from_pilot(as_pilot(pilot)))
+        return replace(self, whitening=FixedMatrix.from_pilot(as_pilot(pilot)))
 
     def log_density(self, observed: np.ndarray, simulated: np.ndarray) -> float | Unavailable:
         whitening = self._whitening_for(observed)
@@ -116,17 +116,17 @@ class Gaussian(Estimator):
     def _is_plain(self) -> bool:
         return not (self.shrinkage or self.glasso or self.rank_correlation)
 
-    def _whitening_for(self, observed: np.ndarray) -> Whitening | None:
+    def _whitening_for(self, observed: np.ndarray) -> FixedMatrix | None:
         """The whitening, if there is one and it makes a difference."""
         if self.needs_pilot:
             raise not_fitted(self)
-        if not isinstance(self.whitening, Whitening):
+        if not isinstance(self.whitening, FixedMatrix):
             return None
         check_size("whitening matrix", len(self.whitening.matrix), observed)
         return None if self._is_plain else self.whitening
 
     def _moments(
-        self, simulated: np.ndarray, whitening: Whitening | None
+        self, simulated: np.ndarray, whitening: FixedMatrix | None
     ) -> tuple[Moments, Moments] | Unavailable:
         """The sample's moments, and the estimator's: of W (s − mean) if there is whitening."""
         sample = moments_to_regularise(simulated, self.shrinkage, self.glasso)

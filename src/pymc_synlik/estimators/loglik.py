@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from pymc_synlik.estimators.base import Estimator
 from pymc_synlik.estimators.gaussian import Gaussian
 from pymc_synlik.estimators.robust import Kind
+from pymc_synlik.numerics.spread import successes
 from pymc_synlik.numerics.unavailable import Unavailable
 
 
@@ -77,12 +78,6 @@ def as_estimator(estimator: Estimator | None) -> Estimator:
             f"estimator is {estimator!r}. Expected an sl.Estimator, such as sl.Gaussian()."
         )
     return estimator
-
-
-def successes(simulated: np.ndarray) -> np.ndarray:
-    """The rows of `simulated` whose statistics are all finite."""
-    finite = np.isfinite(simulated)
-    return simulated if finite.all() else simulated[finite.all(axis=1)]
 
 
 def estimate(

@@ -14,7 +14,7 @@ from pymc_synlik.numerics.unavailable import Unavailable
 _CANCELLED = 1e-14
 
 
-class Whitening:
+class FixedMatrix:
     """An invertible matrix W that compares and hashes by value. `np.asarray` gives W."""
 
     def __init__(self, matrix: ArrayLike) -> None:
@@ -45,13 +45,13 @@ class Whitening:
         return np.array(self.matrix, dtype=dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Whitening) and self._key == other._key
+        return isinstance(other, FixedMatrix) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
-        return Whitening, (self.matrix,)
+        return FixedMatrix, (self.matrix,)
 
     def __repr__(self) -> str:
         return "<{} × {} matrix>".format(*self.matrix.shape)

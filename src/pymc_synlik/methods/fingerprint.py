@@ -1,7 +1,7 @@
-"""Recognise a model in another process, by its code, its data and what it does.
+"""Recognise a model in another process, by its code, its data and draws of its prior.
 
 The values that a simulator reads from closures, globals or files cannot be hashed: they may be
-counters or caches. A few simulations with a fixed seed show whether any that matters has changed.
+counters or caches. `verification.py` sees whether any that matters has changed.
 """
 
 import sys
@@ -15,16 +15,66 @@ from typing import Any
 import numpy as np
 
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.simulation.budget import Budget
+from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.pickling import is_library
+from pymc_synlik.simulation.table import PRIOR, Stream
 
-# The simulations that `fingerprint` runs.
-PROBE_COST = 6
+_PROBES = 6
 
 
 def fingerprint(problem: Problem) -> dict[str, Any]:
     """The model's traits in JSON's types, named as an error message would name them."""
+    points, log_weight = _prior_points(problem)
+    allowed, recipes = np.isfinite(log_weight), [term.recipe for term in problem.terms]
+    traits = {
+        "variables": digest(problem.prior.layout),
+        "priors": _sketch(points[:32]),
+        "other likelihoods and potentials": [digest(allowed), *_sketch(log_weight[allowed][:32])],
+        "statistics": digest(problem.names, [engine.data.shape for engine in problem.engines]),
+        "sizes": {engine.name: list(as_data_set(engine.data).shape) for engine in problem.engines},
+        "timeout": [recipe.timeout for recipe in recipes],
+        "data": digest(*(engine.data for engine in problem.engines)),
+    }
+    if problem.has_simulators:
+        traits["simulator code"] = _code_trait([[r.simulator, r.given] for r in recipes])
+        traits["summary code"] = _code_trait([[r.summary] for r in recipes])
+    return traits
+
+
+def format_1_fingerprint(
+    problem: Problem, stored: Mapping[str, Any], budget: Budget
+) -> dict[str, Any]:
+    """The traits by which the first release knew a model, to compare with those `stored`.
+
+    It stored no seeds, but it did store six simulations at fixed points. They are repeated if
+    `budget` allows.
+    """
+    traits = {name: x for name, x in fingerprint(problem).items() if name in stored}
+    if not problem.has_simulators:
+        return traits
+    recipes = [term.recipe for term in problem.terms]
+    code = [[r.simulator, r.summary, r.given] for r in recipes]
+    traits["simulator or summary code"] = _code_trait(code, own_by_name=True)
+    had_no_catch = stored["failure options"] == digest([((), None) for _ in recipes])
+    if not had_no_catch or any(r.timeout for r in recipes):
+        traits["failure options"] = digest([(r.catch, r.timeout) for r in recipes])
+    points, log_weight = _prior_points(problem)
+    thetas = points[np.isfinite(log_weight)][:_PROBES, problem.positions]
+    if 0 < len(thetas) <= budget.left:
+        budget.spend(len(thetas))
+        if had_no_catch and any(r.catch for r in recipes):
+            terms = range(len(recipes))
+            rows = np.hstack([problem.repeat_call(i, thetas, Stream(PRIOR, 0), 0) for i in terms])
+        else:
+            rows = problem.simulate(thetas, seed=0)
+        traits["simulations"] = _sketch(rows)
+    return traits
+
+
+def _prior_points(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Fixed points of the prior, some of which the model allows, and their log weights."""
     prior, rng = problem.prior, np.random.default_rng(0)
-    points = np.empty((0, prior.layout.size))
     for n in (32, 1024, 32768):
         try:
             points = prior.draw(n, rng)
@@ -32,21 +82,15 @@ def fingerprint(problem: Problem) -> dict[str, Any]:
         except NotImplementedError:  # A prior that has only a density.
             points = prior.constrain(rng.standard_normal((n, prior.free_layout.size)))[0]
             log_weight = prior.log_density(points) + prior.log_weight(points)
-        if (allowed := np.isfinite(log_weight)).any():
+        if np.isfinite(log_weight).any():
             break
-    thetas = points[allowed][:PROBE_COST, problem.positions]
-    recipes = [term.recipe for term in problem.terms]
-    code = [[code_hash(fn) for fn in (r.simulator, r.summary, r.given)] for r in recipes]
-    return {
-        "variables": digest(prior.layout),
-        "priors": _sketch(points[:32]),
-        "other likelihoods and potentials": [digest(allowed), *_sketch(log_weight[allowed][:32])],
-        "statistics": digest(problem.names, [engine.data.shape for engine in problem.engines]),
-        "simulator or summary code": {sys.implementation.cache_tag: digest(code)},
-        "simulations": _sketch(problem.simulate(thetas, seed=0)) if len(thetas) else [],
-        "failure options": digest([(r.catch, r.timeout) for r in recipes]),
-        "data": digest(*(engine.data for engine in problem.engines)),
-    }
+    return points, log_weight
+
+
+def _code_trait(functions: list[list], own_by_name: bool = False) -> dict[str, str]:
+    """Bytecode differs between Python's releases, so it is compared only within one."""
+    hashes = [[code_hash(fn, own_by_name) for fn in row] for row in functions]
+    return {str(sys.implementation.cache_tag): digest(hashes)}
 
 
 def differences(stored: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
@@ -60,12 +104,16 @@ def digest(*values: Any) -> str:
     return blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
 
-def code_hash(fn: Any) -> str:
-    """A hash of the user's code behind a callable, and of the functions that it refers to."""
-    return digest(list(_code(fn, set())))
+def code_hash(fn: Any, own_by_name: bool = True) -> str:
+    """A hash of the user's code behind a callable, and of the functions that it refers to.
+
+    A library's function counts by its name. Without `own_by_name` ours do not count at all, so
+    that renaming one leaves stored files valid.
+    """
+    return digest(list(_code(fn, set(), own_by_name)))
 
 
-def _code(fn: Any, seen: set[int]) -> Iterator[Any]:
+def _code(fn: Any, seen: set[int], own_by_name: bool) -> Iterator[Any]:
     if not callable(fn) or id(fn) in seen:
         return
     seen.add(id(fn))
@@ -77,7 +125,8 @@ def _code(fn: Any, seen: set[int]) -> Iterator[Any]:
     elif not isinstance(fn, FunctionType):  # Numba's and our wrappers, and callable objects.
         inner = [getattr(fn, "__wrapped__", None), type(fn).__call__]
     elif is_library(fn.__code__.co_filename):
-        yield fn.__qualname__
+        if own_by_name or not fn.__module__.startswith("pymc_synlik"):
+            yield fn.__qualname__
     else:
         names: list[str] = []
         yield list(_instructions(fn.__code__, names))
@@ -86,7 +135,7 @@ def _code(fn: Any, seen: set[int]) -> Iterator[Any]:
             with suppress(ValueError):  # A cell that is still empty.
                 inner.append(cell.cell_contents)
     for value in inner:
-        yield from _code(value, seen)
+        yield from _code(value, seen, own_by_name)
 
 
 def _instructions(code: CodeType, names: list[str]) -> Iterator[Any]:
@@ -107,7 +156,7 @@ def _sketch(rows: np.ndarray) -> list[float]:
 
 
 def _agree(a: Any, b: Any) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):  # Bytecode differs between Python releases.
+    if isinstance(a, dict) and isinstance(b, dict):
         return all(_agree(a[key], b[key]) for key in a.keys() & b.keys())
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_agree, a, b))

@@ -2,18 +2,11 @@
 
 import signal
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import FrameType
 
-_PACKAGE = (str(Path(__file__).parents[1]),)
-
-
-def warn(message: str) -> None:
-    """A warning that points at the user's line."""
-    warnings.warn(message, skip_file_prefixes=_PACKAGE)
+from pymc_synlik.results.finding import warn
 
 
 def or_partial[T](run: Callable[[], T], partial: Callable[[], T | None]) -> T:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import plain_sd, reciprocal
-from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.ideal import normal_simulator
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics import bootstrap
 from pymc_synlik.numerics.options import whole_number
+from pymc_synlik.numerics.spread import plain_sd, reciprocal, successes
 from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.engine import Engine
 
@@ -24,6 +24,12 @@ def choose_block(data: np.ndarray, block_length: int | None) -> int:
             "Pass the data with their summary to the term, or use scores='simulated'."
         )
     if block_length is None:
+        steps = np.diff(data.reshape(len(data), -1), axis=0)
+        if (((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)).any():
+            raise ValueError(
+                "The observed rows are sorted, so their order cannot show whether they depend on "
+                "each other. For independent draws, pass block_length=1."
+            )
         return bootstrap.block_length(data)
     if whole_number("block_length", block_length) > len(data) // 2:
         raise ValueError(
@@ -32,27 +38,28 @@ def choose_block(data: np.ndarray, block_length: int | None) -> int:
     return int(block_length)
 
 
-def bootstrap_summaries(
-    problem: Problem, blocks: list[int], theta: np.ndarray, count: int
-) -> np.ndarray:
+def bootstrap_summaries(run: Run, blocks: list[int], theta: np.ndarray, count: int) -> np.ndarray:
     """`count` summaries of the resampled observed rows. The bootstrap is first tried at `theta`."""
+    problem, rng = run.problem, run.rng
     for term in problem.terms:
         if term.recipe.summary is None or term.recipe.simulator is normal_simulator:
             raise ValueError(
                 f"{term.name}: its data are its statistics, so they cannot be resampled. Give the "
                 "term the data, a summary and a simulator, or use scores='simulated'."
             )
-    raw, rng = Problem(problem.model, problem.rng, problem.executor, raw=True), problem.rng
-    stops = np.cumsum([engine.data.size for engine in problem.engines])[:-1]
-    trials = np.split(raw.replicate(theta, _TRIALS, problem.new_seed()), stops, axis=1)
-    noise = plain_sd(successes(problem.replicate(theta, _TRIAL_SIZE, problem.new_seed())))
+    with run.on(Problem(problem.model, problem.executor, raw=True), run.budget.left) as raw:
+        data_sets = raw.replicate(theta, _TRIALS, raw.new_seed())
+    trials = [data_sets[:, part] for part in raw.problem.slices]
+    noise = plain_sd(successes(run.replicate(theta, _TRIAL_SIZE, run.new_seed())))
     columns = []
     for engine, block, part, simulated in zip(
         problem.engines, blocks, problem.slices, trials, strict=True
     ):
         data = as_data_set(engine.data)
-        twins = [y.reshape(data.shape) for y in simulated if not np.isnan(y).all()]
-        sds = [plain_sd(successes(_resampled(engine, y, block, _TRIAL_SIZE, rng))) for y in twins]
+        from_model = [y.reshape(data.shape) for y in simulated if not np.isnan(y).all()]
+        sds = [
+            plain_sd(successes(_resampled(engine, y, block, _TRIAL_SIZE, rng))) for y in from_model
+        ]
         if sds:
             _refuse_misleading(engine, np.median(sds, axis=0) * reciprocal(noise[part]))
         columns.append(_resampled(engine, data, block, count, rng))

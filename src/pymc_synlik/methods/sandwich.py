@@ -2,31 +2,28 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 from scipy.special import chdtri
 
-from pymc_synlik.distances.summaries import reciprocal
+from pymc_synlik.estimators.base import Estimator
 from pymc_synlik.estimators.gaussian import Gaussian
-from pymc_synlik.estimators.loglik import successes
 from pymc_synlik.methods.resampling import bootstrap_summaries, choose_block
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.graphs import over_rows
 from pymc_synlik.model.prior import Prior
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.covariance import Moments, Normal, factorise
-from pymc_synlik.numerics.options import one_of, whole_number
+from pymc_synlik.numerics.options import one_of, optional_budget, whole_number
 from pymc_synlik.numerics.quadratic import fit_quadratic, n_coefficients
+from pymc_synlik.numerics.spread import reciprocal, successes
 from pymc_synlik.numerics.unavailable import Unavailable
-from pymc_synlik.results.groups import (
-    check_same_data,
-    draws_of,
-    is_well_mixed,
-    posterior_group,
-    stamp,
-)
+from pymc_synlik.numerics.whitening import symmetric_power
+from pymc_synlik.results.groups import check_same_data, draws_of, posterior_group, stamp
+from pymc_synlik.results.mixing import is_well_mixed, mixing
 
 _REPLICATES = 1000
 # Two sds from its mode, a normal log density has fallen by 2. A fall outside these limits is what
@@ -45,8 +42,9 @@ def sandwich(
     *,
     block_length: int | None = None,
     n_sims: int | None = None,
+    budget: int | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
@@ -74,6 +72,8 @@ def sandwich(
         autocorrelation.
     n_sims : int, optional
         Simulations at each point of the local fit: 100 d, and at least 4,000.
+    budget : int, optional
+        A cap on all simulations, which may lower `n_sims`.
 
     Returns
     -------
@@ -82,10 +82,11 @@ def sandwich(
         Γ and Ω in ``sandwich``.
     """
     one_of("scores", scores, ("bootstrap", "simulated"))
-    problem = Problem(model, random_seed, executor)
+    problem = Problem(model, executor)
+    run = Run(problem, optional_budget(budget, 2000), random_seed)
     _refuse_unsuitable(problem, idata)
     check_same_data(idata, problem)
-    prior, rng = problem.prior, problem.rng
+    prior, rng = problem.prior, run.rng
     n_sims = (
         max(4000, 100 * len(problem.names))
         if n_sims is None
@@ -98,24 +99,34 @@ def sandwich(
     )
     points = draws_of(idata, prior.layout)
     draws = prior.unconstrain(points.reshape(-1, prior.layout.size))
-    with problem.working("Simulating", None, progressbar):
+    with run.working("Simulating", progressbar):
         centre = prior.constrain(np.median(draws, axis=0)[None])[0][0, problem.positions]
         if scores == "bootstrap":
-            replicates = successes(bootstrap_summaries(problem, blocks, centre, _REPLICATES))
+            replicates = successes(bootstrap_summaries(run, blocks, centre, _REPLICATES))
             replicates = replicates - replicates.mean(axis=0) + problem.observed
         else:
-            replicates = successes(problem.replicate(centre, _REPLICATES, problem.new_seed()))
+            replicates = successes(
+                run.replicate(centre, run.budget.each_of(4, _REPLICATES, least=100), run.new_seed())
+            )
         summaries = np.vstack([problem.observed, replicates])
-        log_posterior = _smooth_posterior(problem, summaries, n_sims)
+        # Enough for three Newton steps, and the probes of the posterior's shape.
+        p = prior.free_layout.size
+        n_points = 3 * 2 * (n_coefficients(p) + 2) + 4 * p + 4
+        n_sims = run.budget.each_of(n_points, n_sims, least=10 * len(problem.names))
+        log_posterior = _smooth_posterior(run, summaries, n_sims)
         mode, root, omega = _curvature(log_posterior, prior, draws, rng)
         _refuse_non_normal(log_posterior, mode, root, draws, prior.free_layout.labels)
     # In the coordinates z with θ = mode + root z, Γ is the identity and the formula is Ω^½ z.
     z = np.linalg.solve(root, (draws - mode).T).T
-    trusted = is_well_mixed(idata, prior.layout.names) and np.abs(z.mean(axis=0)).max() < 1
+    trusted = (
+        is_well_mixed(**mixing(idata, prior.layout.names)) and np.abs(z.mean(axis=0)).max() < 1
+    )
     if trusted:
-        z = z.mean(axis=0) + (z - z.mean(axis=0)) @ _power(np.cov(z.T), -0.5) @ _power(omega, 0.5)
+        z = z.mean(axis=0) + (z - z.mean(axis=0)) @ symmetric_power(
+            np.cov(z.T), -0.5
+        ) @ symmetric_power(omega, 0.5)
     else:
-        z = rng.standard_normal(z.shape) @ _power(omega, 0.5)
+        z = rng.standard_normal(z.shape) @ symmetric_power(omega, 0.5)
     rescaled = prior.constrain(mode + z @ root.T)[0]
     if (prior.log_weight(rescaled) == -np.inf).any():
         raise ValueError(
@@ -138,7 +149,7 @@ def sandwich(
             scores=scores,
             block_lengths=blocks,
             used_draws=trusted,
-            n_simulations=problem.n_simulations,
+            n_simulations=run.n_simulations,
         ),
     }
     kept = {
@@ -167,9 +178,9 @@ def _refuse_unsuitable(problem: Problem, idata: xr.DataTree) -> None:
         )
 
 
-def _smooth_posterior(problem: Problem, summaries: np.ndarray, n_sims: int) -> Callable:
+def _smooth_posterior(run: Run, summaries: np.ndarray, n_sims: int) -> Callable:
     """Maps unconstrained points to the log posterior under each of `summaries`."""
-    prior, seed = problem.prior, problem.new_seed()
+    problem, prior, seed = run.problem, run.problem.prior, run.new_seed()
     extras = [rv.owner.op.split(rv.owner.inputs)[0] for rv in problem.rvs]
     known = [
         over_rows(prior.layout, prior.inputs, prior.in_terms_of_inputs([x["mean"], x["cov"]]))
@@ -179,7 +190,7 @@ def _smooth_posterior(problem: Problem, summaries: np.ndarray, n_sims: int) -> C
     ]
 
     def loglik(point: np.ndarray) -> np.ndarray:
-        rows = None if all(known) else problem.replicate(point[problem.positions], n_sims, seed)
+        rows = None if all(known) else run.replicate(point[problem.positions], n_sims, seed)
         total = np.zeros(len(summaries))
         for term, part, moments in zip(problem.terms, problem.slices, known, strict=True):
             if moments is not None:
@@ -211,7 +222,9 @@ def _log_prior(prior: Prior, unconstrained: np.ndarray) -> np.ndarray:
     return prior.log_density(points) + prior.log_weight(points) + log_jacobian
 
 
-def _working_normal(estimator: Any, observed: np.ndarray, rows: np.ndarray) -> Normal | Unavailable:
+def _working_normal(
+    estimator: Estimator, observed: np.ndarray, rows: np.ndarray
+) -> Normal | Unavailable:
     """The normal law that a Gaussian estimator fits, its shrinkage and whitening included."""
     fitted = (estimator if isinstance(estimator, Gaussian) else Gaussian()).adjusted(
         observed, rows, "mean"
@@ -229,10 +242,10 @@ def _curvature(
     """By Newton steps: the mode, a root of Γ, and Ω in the coordinates that the root whitens."""
     mode, p = np.median(draws, axis=0), draws.shape[1]
     sd = draws.std(axis=0) + 1e-9 * np.abs(mode) + 1e-100
-    root = sd[:, None] * _power(np.cov((draws / sd).T) + 1e-6 * np.eye(p), 0.5)
+    root = sd[:, None] * symmetric_power(np.cov((draws / sd).T) + 1e-6 * np.eye(p), 0.5)
     for _ in range(20):
         z = rng.standard_normal((n_coefficients(p) + 2, p))
-        z = np.vstack([z, -z]) @ _power(
+        z = np.vstack([z, -z]) @ symmetric_power(
             z.T @ z / len(z), -0.5
         )  # Mirrored, so skew spares the Hessian.
         values = log_posterior(points := mode + z @ root.T)
@@ -255,7 +268,7 @@ def _curvature(
             _refuse_boundary(prior, z, points, fit.gradient[:, 0] - of_prior.gradient)
             _refuse_unsteady(fit.hessian)
             from_scores = np.atleast_2d(np.cov(fit.gradient[:, 1:]))
-            return mode, root, from_scores + _power(-of_prior.hessian, 1)
+            return mode, root, from_scores + symmetric_power(-of_prior.hessian, 1)
     raise ValueError(
         "The synthetic likelihood has no single smooth mode near these draws, which the sandwich "
         "needs. Run sl.diagnose to see why, raise n_sims, or use robust='variance' on the term."
@@ -323,9 +336,3 @@ def _refuse_non_normal(
             "tail, which it would delete. Restrict the prior to one mode. Otherwise "
             + _ROBUST_INSTEAD
         )
-
-
-def _power(matrix: np.ndarray, power: float) -> np.ndarray:
-    """A power of the positive part of a symmetric matrix."""
-    values, vectors = np.linalg.eigh(np.atleast_2d(matrix))
-    return (vectors * values.clip(1e-300) ** power) @ vectors.T

@@ -9,7 +9,6 @@ from concurrent.futures import Executor
 from typing import Any
 
 import pymc as pm
-from pymc.logprob.abstract import _logprob
 from pymc.step_methods import STEP_METHODS
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
@@ -22,6 +21,7 @@ from pymc_synlik.methods.mcmc.step import PseudoMarginal
 from pymc_synlik.model import differentiable
 from pymc_synlik.model.ops import SyntheticLogDensity, summaries_at
 from pymc_synlik.model.pilot import fit_on_pilot
+from pymc_synlik.model.pymc_internals import register_log_density
 from pymc_synlik.model.roles import pseudo_marginal_variables
 from pymc_synlik.model.rv import (
     SimulatorRV,
@@ -48,10 +48,10 @@ class SyntheticRV(SimulatorRV):
     """Its extras are ``seed`` and, if it is robust, ``gamma``."""
 
     name = "synthetic_likelihood"
-    _print_name = ("SyntheticLikelihood", "\\operatorname{SyntheticLikelihood}")
+    shown_as = "SyntheticLikelihood"
 
 
-@_logprob.register(SyntheticRV)
+@register_log_density(SyntheticRV)
 def _log_density(op: SyntheticRV, values: list, *inputs: Variable, **kwargs: Any) -> Variable:
     extras, params = op.split(inputs)
     op.term.refresh()  # Each of PyMC's samplers builds this graph as it starts.
@@ -61,7 +61,7 @@ def _log_density(op: SyntheticRV, values: list, *inputs: Variable, **kwargs: Any
 
 def SyntheticLikelihood(
     name: str,
-    simulator: Callable | Differentiable,
+    simulator: Callable | Differentiable | None,
     *params: Any,
     observed: Any,
     summary: Callable | ReadySummary | None = None,
@@ -87,9 +87,10 @@ def SyntheticLikelihood(
     Parameters
     ----------
     name : str
-    simulator : callable
+    simulator : callable or None
         ``simulator(rng, *params, size)`` returns one data set of shape `size`. It may be plain
-        Python, compiled with ``numba.njit``, or marked with `batched` or `differentiable`.
+        Python, compiled with ``numba.njit``, or marked with `batched` or `differentiable`. With
+        None, the term learns from a `Simulations` table alone.
     *params : tensor_like
         Model variables, expressions of them, or constants.
     observed : array_like or pm.Data
@@ -145,7 +146,16 @@ def SyntheticLikelihood(
         raise ValueError(f"{name}: {estimator!r} has no robust form. Use sl.Gaussian with robust.")
     data, values = observed_tensor(name, observed)
     arguments, labels = [as_parameter(name, p) for p in params], parameter_labels(params)
-    recipe = Recipe.declared(name, simulator, labels, summary, given, catch, timeout, batch_size)
+    recipe = Recipe.declared(
+        name,
+        simulator,
+        labels,
+        summary,
+        given=given,
+        catch=catch,
+        timeout=timeout,
+        batch_size=batch_size,
+    )
     gradients = None
     if isinstance(simulator, Differentiable):
         obstacles = {"this estimator": not has_gradient(estimator), "robust": bool(robust)}
@@ -158,7 +168,16 @@ def SyntheticLikelihood(
     n_sims = n_sims or default_n_sims(d)
     estimator = fit_on_pilot(estimator, pilot, engine, arguments, executor)
     n_blocks = noise_blocks(d, n_sims, bool(robust))
-    term = Term(recipe, engine, n_sims, estimator, executor, n_blocks, robust, gradients)
+    term = Term(
+        recipe,
+        engine,
+        n_sims,
+        estimator,
+        executor=executor,
+        n_blocks=n_blocks,
+        robust=robust,
+        gradients=gradients,
+    )
     extras = {"seed": declare_seed(name, n_blocks)}
     if robust:
         extras["gamma"] = declare_gamma(name, robust, gamma_prior, engine.names)

@@ -5,12 +5,14 @@ from concurrent.futures import Executor
 from typing import Any
 
 import pymc as pm
+from pymc.util import RandomGenerator
 
 from pymc_synlik.estimators import noise
 from pymc_synlik.methods.matching.binding import as_points
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.pilot import pilot_size
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.numerics.options import between, one_of, whole_number
+from pymc_synlik.numerics.options import between, one_of, optional_budget, whole_number
 
 
 def choose_n_sims(
@@ -19,8 +21,9 @@ def choose_n_sims(
     *,
     most_sims: int | None = None,
     term: str | None = None,
+    budget: int | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> dict[str, Any]:
@@ -39,6 +42,8 @@ def choose_n_sims(
     most_sims : int, optional
     term : str, optional
         Its name, if the model has several.
+    budget : int, optional
+        A cap on all simulations. By default it takes 100 d, and at least 4,000.
 
     Returns
     -------
@@ -54,7 +59,8 @@ def choose_n_sims(
     >>> settings["n_sims"], settings["estimator"].shrinkage > 0
     (150, True)
     """
-    problem = Problem(model, random_seed, executor)
+    problem = Problem(model, executor)
+    run = Run(problem, optional_budget(budget, 1), random_seed)
     names = [t.name for t in problem.terms]
     one_of("term", term := names[0] if term is None and len(names) == 1 else term, names)
     between("target_sd", target_sd, 0, float("inf"))
@@ -63,13 +69,11 @@ def choose_n_sims(
     if theta.ndim > 1:
         raise ValueError(f"at holds {len(theta)} points. Expected one.")
     observed, estimator = problem.engines[i].observed, problem.terms[i].estimator
-    with problem.working("Simulating", size := 2 * pilot_size(len(observed)), progressbar):
-        pool = problem.replicate(theta, size, problem.new_seed())[:, problem.slices[i]]
-        if (
-            most is None
-            or noise.loglik_sd(observed, pool, most, estimator, problem.rng) <= target_sd
-        ):
-            n_sims = noise.choose_n_sims(observed, pool, estimator, target_sd, problem.rng)
+    size = run.budget.each_of(1, 2 * pilot_size(len(observed)), least=max(200, 10 * len(observed)))
+    with run.working("Simulating", progressbar):
+        pool = run.replicate(theta, size, run.new_seed())[:, problem.slices[i]]
+        if most is None or noise.loglik_sd(observed, pool, most, estimator, run.rng) <= target_sd:
+            n_sims = noise.choose_n_sims(observed, pool, estimator, target_sd, run.rng)
             return {"n_sims": min(n_sims, most or n_sims), "estimator": estimator}
-        shrinkage = noise.choose_shrinkage(observed, pool, most, estimator, target_sd, problem.rng)
+        shrinkage = noise.choose_shrinkage(observed, pool, most, estimator, target_sd, run.rng)
     return {"n_sims": most, "estimator": noise.with_shrinkage(estimator, shrinkage)}

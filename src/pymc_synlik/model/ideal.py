@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.abstract import _logprob
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_synlik.estimators.gaussian import Gaussian
 from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.ops import ObservedSummary
+from pymc_synlik.model.pymc_internals import register_log_density
 from pymc_synlik.model.rv import (
     SimulatorRV,
     as_parameter,
@@ -32,10 +32,10 @@ class IdealRV(SimulatorRV):
     """Its extras are ``mean``, ``cov`` and, if it is robust, ``gamma``."""
 
     name = "ideal_synthetic_likelihood"
-    _print_name = ("IdealSyntheticLikelihood", "\\operatorname{IdealSyntheticLikelihood}")
+    shown_as = "IdealSyntheticLikelihood"
 
 
-@_logprob.register(IdealRV)
+@register_log_density(IdealRV)
 def _log_density(op: IdealRV, values: list, *inputs: Variable, **kwargs: Any) -> Variable:
     (data,), (extras, _) = values, op.split(inputs)
     observed = (

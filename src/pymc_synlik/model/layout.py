@@ -57,6 +57,15 @@ class Layout:
         is_discrete = np.array([np.dtype(dtype).kind != "f" for dtype in self.dtypes], bool)
         return is_discrete.repeat([part.stop - part.start for part in self.slices.values()])
 
+    def jittered(self, vectors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A copy in which each integer k lies anywhere in k ± ½, for which it stands.
+
+        An integer is then the rounding of a real number, and one kind of move serves for both.
+        """
+        out, integers = vectors.copy(), np.rint(vectors[..., self.discrete])
+        out[..., self.discrete] = integers + rng.uniform(-0.5, 0.5, integers.shape)
+        return out
+
     def as_floats(self) -> "Layout":
         return Layout(self.names, self.shapes, ("float64",) * len(self.names))
 

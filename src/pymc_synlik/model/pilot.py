@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable, ancestors, graph_replace
 
 from pymc_synlik.estimators.base import Estimator
-from pymc_synlik.estimators.loglik import successes
 from pymc_synlik.model.graphs import evaluate
+from pymc_synlik.numerics.spread import successes
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.seeds import derive_seed
 

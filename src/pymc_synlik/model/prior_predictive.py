@@ -1,6 +1,7 @@
 """Copies of a model whose data were simulated from its own prior."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -11,9 +12,18 @@ from pytensor.graph import clone_replace
 
 from pymc_synlik.model.graphs import NUMPY_MODE, over_rows
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.model.pymc_internals import without_starting_values
 from pymc_synlik.simulation.data import as_data_set
 
 _ATTEMPTS = 1000
+
+
+class DataSet(NamedTuple):
+    """A point of the prior, data for every observed variable, and the terms' summary of them."""
+
+    truth: np.ndarray
+    data: dict[str, np.ndarray]
+    summary: np.ndarray
 
 
 class PriorPredictive:
@@ -33,8 +43,7 @@ class PriorPredictive:
             prior.inputs, data, mode=NUMPY_MODE, on_unused_input="ignore"
         )
 
-    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """A point of the prior, and data for every observed variable."""
+    def draw(self, rng: np.random.Generator) -> DataSet:
         model, prior = self._problem.model, self._problem.prior
         for _ in range(_ATTEMPTS):
             point = prior.draw(1, rng)
@@ -48,18 +57,16 @@ class PriorPredictive:
             reseed_rngs(self._generators, int(rng.integers(2**62)))
             values = self._simulate(*prior.layout.unpack(point[0]).values())
             data = {rv.name: np.array(x) for rv, x in zip(model.observed_RVs, values, strict=True)}
-            if self._admit(data):
-                return point[0], data
+            if np.isfinite(summary := self._summary(data)).all():
+                return DataSet(point[0], data, summary)
         raise ValueError(f"None of {_ATTEMPTS} draws of the prior gave data with a finite summary.")
 
-    def _admit(self, data: dict[str, np.ndarray]) -> bool:
+    def _summary(self, data: dict[str, np.ndarray]) -> np.ndarray:
         batches = [(e, as_data_set(data[e.name])[None].copy()) for e in self._problem.engines]
-        return all(np.isfinite(engine.pipeline.summaries(y)).all() for engine, y in batches)
+        return np.concatenate([engine.pipeline.summaries(y)[0] for engine, y in batches])
 
 
 def with_data(model: pm.Model, data: Mapping[str, np.ndarray]) -> pm.Model:
     """A copy of `model` with other observed data."""
-    # PyMC cannot clone a model that has starting values, and `copy` would clone it.
-    plain = object.__new__(type(model))
-    vars(plain).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
-    return pm.observe(plain, {name: pt.constant(x, dtype=x.dtype) for name, x in data.items()})
+    constants = {name: pt.constant(x, dtype=x.dtype) for name, x in data.items()}
+    return pm.observe(without_starting_values(model), constants)

@@ -50,8 +50,13 @@ class Region:
         problem: Problem,
         bounds: Mapping[str, Any] | None = None,
         cover: np.ndarray | None = None,
+        within: np.ndarray | None = None,
     ) -> None:
-        """`cover` holds points θ that the set should contain, as far as the support allows."""
+        """Each of `cover` and `within` holds points θ.
+
+        The set contains `cover` as far as the support allows. It keeps to the range of `within`,
+        and then none of its sides gives way.
+        """
         layout, self._problem = problem.parameters, problem
         if not layout.size:
             raise ValueError("No free variable feeds a simulator, so there is nothing to search.")
@@ -81,16 +86,15 @@ class Region:
             layout.positions([x for x in layout.names if self._transform_name(x) == "interval"])
         ] = True
         self.chosen = (is_chosen & ~is_cut & np.isnan(given))[:, self.searched]
+        if within is not None:
+            inner = np.quantile(within[:, self.searched], [0.002, 0.998], axis=0, method="nearest")
+            low, high = self.box.snap(inner)
+            self.box = replace(self.box, low=low, high=high, support=None)
+            self.chosen[:] = False
 
     def expand(self, searched: np.ndarray) -> np.ndarray:
         """θ from its searched coordinates, along the last axis."""
         return searched @ self.basis + self._offset
-
-    def restrict(self, low: np.ndarray, high: np.ndarray) -> None:
-        """Keep to these limits too, and treat no side as one that could be moved."""
-        box = self.box
-        self.box = replace(box, low=box.snap(low), high=box.snap(high), support=None)
-        self.chosen = np.zeros_like(self.chosen)
 
     def _read(self, bounds: Mapping[str, Any]) -> np.ndarray:
         layout = self._problem.parameters
@@ -215,5 +219,8 @@ def _bulk(draws: np.ndarray, discrete: np.ndarray, cover: np.ndarray | None) -> 
     if cover is None:
         return limits
     low, high = cover.min(axis=0), cover.max(axis=0)
-    margin = 3 * (high - low) if len(draws) else 10 * np.abs(cover).max(axis=0) + 1
+    margin = 10 * np.abs(cover).max(axis=0) + 1
+    if len(draws):
+        is_beyond = (low < limits[0]) | (high > limits[1])
+        margin = np.maximum(3 * (high - low), is_beyond * (limits[1] - limits[0]) / 2)
     return np.array([np.fmin(limits[0], low - margin), np.fmax(limits[1], high + margin)])

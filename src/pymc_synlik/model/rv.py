@@ -1,29 +1,30 @@
 """The random variable behind every kind of term, and how it joins a model."""
 
 from collections.abc import Sequence
-from functools import partial
-from types import MethodType
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.model.fgraph import ModelObservedRV
-from pymc.printing import str_for_dist
 from pymc.pytensorf import extract_obs_data
 from pytensor.graph import Apply, FunctionGraph, Variable, ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_synlik.model.ops import ObservedSummary, SimulatedData, SimulatedSummaries, wide
-from pymc_synlik.model.pymc_internals import rewrite_after_observe
+from pymc_synlik.model.pymc_internals import (
+    NamedRandomVariable,
+    print_as_distribution,
+    register_support_point,
+    rewrite_after_observe,
+)
 from pymc_synlik.model.term import Term
 from pymc_synlik.numerics.options import one_of
 from pymc_synlik.simulation.data import as_numbers, widen
 
 
-class SimulatorRV(SymbolicRandomVariable):
+class SimulatorRV(NamedRandomVariable):
     """A simulated data set, with the inputs ``rng, data, *extras, *params``.
 
     The observed data are an input because they give the shape and the gaps. The extras are what
@@ -50,10 +51,11 @@ class SimulatorRV(SymbolicRandomVariable):
         draw = SimulatedData(term)(like, noise, *rest[len(extras) :])
         op = cls(inputs=inner, outputs=[next_rng, draw], ndim_supp=data.ndim)
         op.term, op.extra_names = term, tuple(extras)
-        names = (dims,) if isinstance(dims, str) else dims and tuple(dims)
+        if isinstance(dims, str):
+            dims = [dims]
+        names = None if dims is None else tuple(dims)
         rv = pm.modelcontext(None).register_rv(op(*inputs), term.name, observed=data, dims=names)
-        rv.str_repr = MethodType(str_for_dist, rv)
-        rv._repr_latex_ = MethodType(partial(str_for_dist, formatting="latex"), rv)
+        print_as_distribution(rv)
         return rv
 
     def split(self, inputs: Sequence[Variable]) -> tuple[dict[str, Variable], list[Variable]]:
@@ -68,7 +70,7 @@ class SimulatorRV(SymbolicRandomVariable):
         return self.split(node.inputs)[1]
 
 
-@_support_point.register(SimulatorRV)
+@register_support_point(SimulatorRV)
 def _start(op: SimulatorRV, rv: Variable, rng: Variable, data: Variable, *_: Any) -> Variable:
     return data
 

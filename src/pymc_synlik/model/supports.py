@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph import Variable
+
+from pymc_synlik.model.pymc_internals import usual_transform_name
 
 
 def transform_name(model: pm.Model, rv: Variable) -> str | None:
@@ -15,8 +16,7 @@ def transform_name(model: pm.Model, rv: Variable) -> str | None:
 
 def cuts_support(model: pm.Model, rv: Variable) -> bool:
     """Whether it has a transform of the user's, which forward draws know nothing of."""
-    usual = getattr(_default_transform(rv.owner.op, rv), "name", None)
-    return transform_name(model, rv) not in (None, usual)
+    return transform_name(model, rv) not in (None, usual_transform_name(rv))
 
 
 def in_range(model: pm.Model, rv: Variable) -> Variable:

@@ -17,7 +17,7 @@ from pymc_synlik.model.differentiable import Gradients
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.pickling import require_picklable
 from pymc_synlik.simulation.pipeline import Recipe
-from pymc_synlik.simulation.seeds import Run, derive_seed
+from pymc_synlik.simulation.seeds import SeedRange, derive_seed
 
 _log = logging.getLogger("pymc")
 
@@ -38,7 +38,9 @@ def noise_blocks(d: int, n_sims: int, robust: bool = False) -> int:
     cost a simulator call each and slow the noise's own mixing, so a quiet estimate has one.
     A robust term is for data far out in the tail, where the estimate is never quiet.
     """
-    variance = max(d * (d + 3) / (2 * max(n_sims - d, 1)), 3.5 * robust)
+    variance = d * (d + 3) / (2 * max(n_sims - d, 1))
+    if robust:
+        variance = max(variance, 3.5)
     return 1 if variance < 1 else max(1, min(math.ceil(1.3 * variance), 16, n_sims // 10))
 
 
@@ -94,7 +96,7 @@ class Term:
             self._engine, self._memory = Engine(self.recipe, data.copy()), []
         return self._engine
 
-    def runs(self, keys: Sequence[int]) -> list[Run]:
+    def runs(self, keys: Sequence[int]) -> list[SeedRange]:
         """The seeds of an estimate. Every key starts at 0, so the name and block count too."""
         sizes = enumerate(zip(keys, self.block_sizes, strict=True))
         return [(derive_seed(self.name, block, key), size) for block, (key, size) in sizes]

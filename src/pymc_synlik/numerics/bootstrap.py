@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.stats import rankdata
 
 
 def block_length(data: np.ndarray) -> int:
@@ -16,7 +17,7 @@ def block_length(data: np.ndarray) -> int:
     table = table[:, ~np.isnan(table).all(axis=0)]
     n, gaps = len(table), np.nan_to_num(table - np.nanmedian(table, axis=0))
     columns = np.hstack([gaps, np.abs(gaps)]).T
-    ranks = np.array([np.searchsorted(np.sort(x), x) for x in columns], float)
+    ranks = rankdata(columns, axis=1)
     ranks -= ranks.mean(axis=1, keepdims=True)
     scale = np.maximum((ranks**2).sum(axis=1), 1e-300)
     rho = np.array([(ranks[:, lag:] * ranks[:, :-lag]).sum(axis=1) / scale for lag in (1, 2, 3)])

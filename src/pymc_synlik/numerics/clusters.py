@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from pymc_synlik.numerics.whitening import Whitening
+
 # A valley parts two modes if the points lie this many times further apart in it than in either.
 _DEPTH = 8.0
 _LEAST_NEIGHBOURS = 12
@@ -16,9 +18,7 @@ def separate_modes(points: np.ndarray) -> np.ndarray:
     varying = points[:, np.ptp(points, axis=0) > 0]
     if len(points) < 4 * _LEAST_NEIGHBOURS or not varying.size:
         return labels
-    z = (varying - varying.mean(axis=0)) / varying.std(axis=0)
-    _, spreads, axes = np.linalg.svd(z, full_matrices=False)
-    lines = np.hstack([z, z @ axes[spreads > 1e-6 * spreads[0]].T])
+    lines = np.hstack([varying, Whitening.of(varying)(varying)])
     depth, is_above = max(map(_deepest_valley, lines.T), key=lambda valley: valley[0])
     if depth > _DEPTH:
         labels[~is_above] = separate_modes(points[~is_above])

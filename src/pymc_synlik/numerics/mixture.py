@@ -1,17 +1,16 @@
 """A mixture of Student-t laws, fitted to weighted points, as a proposal."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numba import njit
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import gammaln, softmax
 
-
-def kish_ess(weights: np.ndarray) -> float:
-    """The effective sample size (Σw)² / Σw²."""
-    return float(weights.sum() ** 2 / (weights**2).sum())
+from pymc_synlik.numerics.quadratic import n_coefficients
+from pymc_synlik.numerics.weights import weighted_sd
 
 
 @dataclass(frozen=True)
@@ -85,29 +84,74 @@ def refit(start: Mixture, x: np.ndarray, weights: np.ndarray, trust: float) -> M
     The weights sum to the points' effective number. Each component is drawn towards its start
     as if by `trust` more points, which keeps it positive definite however few points it has.
     """
-    mixture, prior_covs = start, start.covs
+    mixture = start
     for _ in range(1 if len(start.weights) == 1 else 15):
         shares = softmax(mixture.log_joint(x), axis=1) * weights[:, None]
-        counts = shares.sum(axis=0) + trust
-        means = (shares.T @ x + trust * start.means) / counts[:, None]
-        gaps = x - means[:, None]
-        scatter = (gaps * shares.T[:, :, None]).mT @ gaps
-        covs = (scatter + trust * prior_covs) / counts[:, None, None]
-        mixture = Mixture.of(counts - trust + 1, means, covs, start.dfs[0])
+        mixture = _maximise(x, shares, start.means, start.covs, trust, start.dfs[0])
     return mixture
+
+
+def _maximise(
+    x: np.ndarray,
+    shares: np.ndarray,
+    prior_means: np.ndarray,
+    prior_covs: np.ndarray,
+    trust: float,
+    df: float,
+) -> Mixture:
+    """The components, given each point's weight in each of them as the columns of `shares`."""
+    counts = shares.sum(axis=0) + trust
+    means = (shares.T @ x + trust * prior_means) / counts[:, None]
+    gaps = x - means[:, None]
+    scatter = (gaps * shares.T[:, :, None]).mT @ gaps
+    covs = (scatter + trust * prior_covs) / counts[:, None, None]
+    return Mixture.of(counts - trust + 1, means, covs, df)
 
 
 def grow(start: Mixture, x: np.ndarray, weights: np.ndarray, trust: float, most: int) -> Mixture:
     """`refit`, then split components for as long as Akaike's criterion improves."""
-    p = x.shape[1]
-    cost = (p + 1) * (p + 2) / 2
-    best = refit(start, x, weights, trust)
+    cost, best = n_coefficients(x.shape[1]), refit(start, x, weights, trust)
     while len(best.weights) < most and weights.sum() > 8 * cost * (len(best.weights) + 1):
         candidate = refit(_split(best, x, weights), x, weights, trust)
         if weights @ (candidate.logpdf(x) - best.logpdf(x)) < cost:
             break
         best = candidate
     return best
+
+
+def on_clusters(x: np.ndarray, weights: np.ndarray, df: float, rng: np.random.Generator) -> Mixture:
+    """A component on each of 1, 2, 4, … k-means clusters: as many as Akaike's criterion prefers.
+
+    It needs no start, and keeps narrow modes apart. The weights are as in `refit`.
+    """
+    centre, sd = np.average(x, axis=0, weights=weights), weighted_sd(x, weights)
+    sd = np.where(sd > 0, sd, 1)
+    z, cost = (x - centre) / sd, n_coefficients(x.shape[1])
+    counts = [k for k in (1, 2, 4, 8, 16) if k == 1 or weights.sum() > 5 * cost * k]
+    fits = [_from_labels(z, weights, _k_means(z, k, rng), df) for k in counts]
+    best = max(fits, key=lambda fit: weights @ fit.logpdf(z) - cost * len(fit.weights))
+    return Mixture(best.weights, centre + best.means * sd, sd[:, None] * best.factors, best.dfs)
+
+
+def _k_means(z: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+    from scipy.cluster.vq import kmeans2
+
+    if k == 1:
+        return np.zeros(len(z), int)
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster does no harm.
+        return kmeans2(z, k, iter=6, minit="points", check_finite=False, rng=rng)[1]
+
+
+def _from_labels(z: np.ndarray, weights: np.ndarray, labels: np.ndarray, df: float) -> Mixture:
+    """Each cluster's covariance is drawn towards the pooled one, as if by p + 2 more points."""
+    p, is_in = z.shape[1], labels[:, None] == np.unique(labels[weights > 1e-12])
+    shares = is_in * weights[:, None]
+    means = shares.T @ z / shares.sum(axis=0)[:, None]
+    gaps = z - is_in @ means
+    pooled = (gaps.T * weights) @ gaps / weights.sum()
+    # Few points understate the narrowest directions, so those are widened.
+    pooled += np.diag(pooled.diagonal() * (p / weights.sum()) ** 2 + 1e-14)
+    return _maximise(z, shares, means, pooled, p + 2, df)
 
 
 def _split(mixture: Mixture, x: np.ndarray, weights: np.ndarray) -> Mixture:
@@ -124,15 +168,6 @@ def _split(mixture: Mixture, x: np.ndarray, weights: np.ndarray) -> Mixture:
     means[[k, -1]] += [shift, -shift]
     covs[[k, -1]] -= np.outer(shift, shift)
     return Mixture.of(shares, means, covs, mixture.dfs[0])
-
-
-def tempered_weights(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
-    """Weights raised to the greatest power 2^(−j/2) whose effective size reaches `least_ess`."""
-    for power in 2 ** (-np.arange(80) / 2):
-        weights = np.exp(power * log_weights - logsumexp(power * log_weights))
-        if kish_ess(weights) >= least_ess:
-            break
-    return weights
 
 
 @njit(cache=True)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import kurtosis, skew
 
 from pymc_synlik.numerics.covariance import Normal
 
@@ -29,7 +30,9 @@ class Shape(NamedTuple):
 def shape_of(simulated: np.ndarray) -> Shape:
     is_constant = np.ptp(simulated, axis=0) == 0
     z = (simulated - simulated.mean(axis=0)) / np.where(is_constant, np.inf, simulated.std(axis=0))
-    skewness, excess = (z**3).mean(axis=0), np.where(is_constant, 0, (z**4).mean(axis=0) - 3)
+    skewness, excess = np.zeros((2, len(is_constant)))
+    varying = z[:, ~is_constant]
+    skewness[~is_constant], excess[~is_constant] = skew(varying), kurtosis(varying)
     is_coarse = (np.diff(np.sort(z, axis=0), axis=0) > 0).sum(axis=0) < 5
     smooth = _dithered(z)
     minority = np.where(is_coarse, 0, _minority(np.sort(smooth - smooth.mean(axis=0), axis=0)))
@@ -50,8 +53,8 @@ def joint_kind(simulated: np.ndarray, normal: Normal) -> str:
     axes = np.linalg.eigh(z.T @ z)[1]
     if (shape_of(_dithered(z) @ axes).kind == "mixture").any():
         return "mixture"
-    kurtosis = ((white**2).sum(axis=1) ** 2).mean() / (d * (d + 2))
-    return "heavy-tailed" if kurtosis > 2 else "normal"
+    over_normal = ((white**2).sum(axis=1) ** 2).mean() / (d * (d + 2))
+    return "heavy-tailed" if over_normal > 2 else "normal"
 
 
 def _dithered(rows: np.ndarray) -> np.ndarray:

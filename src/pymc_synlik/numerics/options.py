@@ -36,3 +36,7 @@ def fits_in_memory(what: str, count: int, remedy: str) -> None:
             f"{what} would hold {count:,} numbers ({8 * count / 1e9:,.0f} GB of memory). "
             f"The limit is {MAX_NUMBERS:,} numbers. {remedy}"
         )
+
+
+def optional_budget(budget: Any, least: int) -> int | None:
+    return None if budget is None else whole_number("budget", budget, least)

@@ -17,11 +17,17 @@ def n_coefficients(p: int) -> int:
     return (p + 1) * (p + 2) // 2
 
 
+def quadratic_features(z: np.ndarray) -> np.ndarray:
+    """Each coordinate, and then the product of each pair."""
+    first, second = np.triu_indices(z.shape[1])
+    return np.hstack([z, z[:, first] * z[:, second]])
+
+
 def fit_quadratic(z: np.ndarray, values: np.ndarray) -> QuadraticFit:
     """Regress `values` on the n points `z`, which should be centred and of unit scale."""
     n, p = z.shape
     upper = np.triu_indices(p)
-    design = np.column_stack([np.ones(n), z, z[:, upper[0]] * z[:, upper[1]]])
+    design = np.column_stack([np.ones(n), quadratic_features(z)])
     centred = values - values.max(axis=0)
     coefficients = np.linalg.lstsq(design, centred)[0]
     half = np.zeros((p, p, *values.shape[1:]))

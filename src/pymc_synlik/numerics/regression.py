@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import reciprocal
-from pymc_synlik.numerics.mixture import kish_ess
+from pymc_synlik.numerics.spread import reciprocal
+from pymc_synlik.numerics.weights import kish_ess, weighted_sd
+from pymc_synlik.numerics.whitening import Whitening
 
 # Directions of the standardised statistics with less spread than this are collinear.
 _COLLINEAR = 1e-8
@@ -19,13 +20,6 @@ def kernel_weights(distances: np.ndarray) -> np.ndarray:
     weights = 1 - shares**2
     is_usable = weights.sum() > 0 and kish_ess(weights) >= len(weights) / 4
     return weights if is_usable else np.ones(len(weights))
-
-
-def weighted_sd(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, which is exactly 0 for a constant."""
-    gaps = rows - rows[np.argmax(weights)]
-    gaps = gaps - np.average(gaps, axis=0, weights=weights)
-    return np.sqrt(np.average(gaps**2, axis=0, weights=weights))
 
 
 @dataclass(frozen=True)
@@ -99,16 +93,8 @@ def adjusted(
     return fit(targets) + residuals
 
 
-def mahalanobis_lengths(x: np.ndarray, weights: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The Mahalanobis distance of each row from the rows' centre, and lastly that of `target`."""
-    centre, unit = np.average(x, axis=0, weights=weights), reciprocal(weighted_sd(x, weights))
-    z, roots = (np.vstack([x, target]) - centre) * unit, np.sqrt(weights / weights.sum())
-    _, values, axes = np.linalg.svd(z[:-1] * roots[:, None], full_matrices=False)
-    whitened = z @ axes.T * reciprocal(values * (values > _COLLINEAR * values[0]))
-    return np.linalg.norm(whitened, axis=1)
-
-
 def extrapolation(x: np.ndarray, weights: np.ndarray, target: np.ndarray) -> float:
     """The Mahalanobis distance of `target` from the rows, over that of the farthest row."""
-    lengths = mahalanobis_lengths(x, weights, target)
-    return float(lengths[-1] / lengths[:-1].max()) if lengths[:-1].any() else 0.0
+    whitening = Whitening.of(x, weights)
+    farthest = whitening.radius(x).max()
+    return float(whitening.radius(target) / farthest) if farthest else 0.0

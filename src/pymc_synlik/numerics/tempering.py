@@ -1,11 +1,16 @@
-"""Move a cloud of particles from one cheap density to another, by sequential Monte Carlo."""
+"""Move a cloud of particles from one cheap density to another, by sequential Monte Carlo.
+
+The sampler is that of Del Moral, Doucet and Jasra (2006), with each temperature chosen by the
+effective sample size.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy.special import softmax
 
-from pymc_synlik.numerics.mixture import Mixture, grow, kish_ess
+from pymc_synlik.numerics.mixture import Mixture, grow
+from pymc_synlik.numerics.weights import systematic_resampling, tempering_power
 
 # Maps points to two log densities, of the start and of the goal, as a (2, n) array.
 type Ends = Callable[[np.ndarray], np.ndarray]
@@ -21,14 +26,9 @@ def anneal(points: np.ndarray, ends: Ends, rng: np.random.Generator) -> np.ndarr
             gaps = np.nan_to_num(logs[1] - logs[0], nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
         if not np.isfinite(gaps).any():
             raise ValueError("The posterior is zero at every point drawn from the prior.")
-        step = 1 - power
-        while kish_ess(weights := softmax(step * gaps)) < 0.4 * np.isfinite(gaps).sum():
-            step /= 1.5
+        step = tempering_power(gaps, 0.4 * np.isfinite(gaps).sum(), most=1 - power)
         power = 1.0 if step == 1 - power else power + step
-        picks = np.searchsorted(
-            weights.cumsum(), (np.arange(len(points)) + rng.random()) / len(points)
-        )
-        picks = picks.clip(max=len(points) - 1)
+        picks = systematic_resampling(softmax(step * gaps), rng)
         points, logs = _move(points[picks], logs[:, picks], ends, power, rng)
         if power == 1:
             break

@@ -12,10 +12,11 @@ misses shows as a smaller spread among the nearest draws.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
-from pymc_synlik.distances.summaries import reciprocal
-from pymc_synlik.numerics.mixture import kish_ess
-from pymc_synlik.numerics.regression import weighted_sd
+from pymc_synlik.numerics.spread import reciprocal
+from pymc_synlik.numerics.weights import kish_ess, weighted_sd
+from pymc_synlik.numerics.whitening import Whitening
 
 LEAST_DRAWS = 30
 _LEAST_SUBSET = 50
@@ -71,7 +72,7 @@ def follows_size(
 ) -> np.ndarray:
     """Which columns go with the `sizes` of the simulations' noise, beyond what S explains."""
     weights = weights / weights.sum()
-    z = _standardised(np.column_stack([values, np.argsort(np.argsort(sizes))]), weights)
+    z = _standardised(np.column_stack([values, rankdata(sizes)]), weights)
     if gaps.shape[1] <= kish_ess(weights) / 4:
         z = _regress(z, gaps, weights).residuals
     products = weights[:, None] * z[:, :-1] * z[:, -1:]
@@ -87,11 +88,8 @@ def _regress(z: np.ndarray, x: np.ndarray, weights: np.ndarray) -> _Line:
     """Weighted least squares, predicted at x = 0 with White's (1980) standard error."""
     if not x.size:
         return _Line(z, *np.zeros((2, z.shape[1])))
-    centre, unit = weights @ x, reciprocal(weighted_sd(x, weights))
-    scaled = (x - centre) * unit
-    _, spreads, axes = np.linalg.svd(scaled * np.sqrt(weights)[:, None], full_matrices=False)
-    whitener = axes[spreads > 1e-8].T / spreads[spreads > 1e-8]
-    white, origin = scaled @ whitener, -(centre * unit) @ whitener
+    whitening = Whitening.of(x, weights)
+    white, origin = whitening(x), whitening(np.zeros(x.shape[1]))
     slopes = white.T @ (weights[:, None] * z)
     leverages = weights * (1 + (white**2).sum(axis=1))
     residuals = (z - white @ slopes) / np.sqrt((1 - leverages).clip(0.05))[:, None]

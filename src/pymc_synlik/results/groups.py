@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,22 @@ from pymc_synlik.model.problem import Problem
 from pymc_synlik.simulation.seeds import derive_seed
 
 FORMAT_VERSION = 1
-# A chain that renews each block of noise at fewer of its draws has not averaged over the noise.
-LEAST_RENEWALS = 0.04
+
+
+class Method(StrEnum):
+    """What made a result."""
+
+    ABC = "abc"
+    EMULATOR = "emulator"
+    MINIMUM_DISTANCE = "minimum distance"
+    SAMPLER = "synthetic likelihood"  # PyMC's own samplers, and the sandwich after them.
+
+
+def method_of(idata: xr.DataTree) -> Method:
+    """Each of our methods leaves a group of its own."""
+    groups = getattr(idata, "children", ())
+    marks = {"abc": Method.ABC, "emulator": Method.EMULATOR, "fit": Method.MINIMUM_DISTANCE}
+    return next((method for group, method in marks.items() if group in groups), Method.SAMPLER)
 
 
 def labelled(
@@ -114,32 +129,6 @@ def draws_of(idata: xr.DataTree, layout: Layout, group: str = "posterior") -> np
             )
     values = {name: posterior[name].transpose("chain", "draw", ...).values for name in layout.names}
     return layout.pack(values, (posterior.sizes["chain"], posterior.sizes["draw"]))
-
-
-def mixing(idata: xr.DataTree, names: Sequence[str]) -> dict[str, float]:
-    """The least bulk ESS, the greatest R-hat, and how often a draw renewed the simulation noise."""
-    import arviz_stats
-
-    posterior = idata["posterior"].to_dataset()[list(names)]
-    with np.errstate(all="ignore"):
-        ess = _flat(arviz_stats.ess(posterior)).min()
-        # R-hat is NaN for what never moves. The report names those variables apart.
-        rhats = _flat(arviz_stats.rhat(posterior)) if posterior.sizes["chain"] > 1 else np.nan
-        rhat = np.fmax.reduce(rhats, axis=None)
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
-    renewals = stats["noise_renewals"].mean("draw").min() if "noise_renewals" in stats else np.nan
-    return {"ess": float(ess), "r_hat": float(rhat), "noise_renewals": float(renewals)}
-
-
-def _flat(group: xr.Dataset) -> np.ndarray:
-    return np.concatenate([x.values.ravel() for x in group.data_vars.values()])
-
-
-def is_well_mixed(idata: xr.DataTree, names: Sequence[str]) -> bool:
-    found = mixing(idata, names)
-    return found["ess"] >= 200 and not (
-        found["r_hat"] > 1.02 or found["noise_renewals"] < LEAST_RENEWALS
-    )
 
 
 def stamp(group: xr.Dataset, **settings: Any) -> xr.Dataset:

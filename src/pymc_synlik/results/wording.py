@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -21,27 +19,6 @@ _SPELLINGS = {
     "±": "+/-",
     "–": "-",
 }
-
-
-class Severity(IntEnum):
-    PROBLEM = 0
-    WARNING = 1
-    NOTE = 2
-    OK = 3
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One verdict of a report, with what to do about it."""
-
-    severity: Severity
-    text: str
-    next_step: str = ""
-
-
-def not_checked(what_and_why: str, next_step: str = "") -> Finding:
-    """A check that could not be made. It must never read as passed."""
-    return Finding(Severity.NOTE, f"Not checked: {what_and_why}.", next_step)
 
 
 def number(value: float | np.ndarray, error: float = np.nan) -> str:
@@ -114,3 +91,8 @@ def printable(text: str) -> str:
         if symbol.encode(encoding, "ignore").decode(encoding) != symbol:
             text = text.replace(symbol, spelling)
     return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def roughly(value: float) -> str:
+    """One decimal for an everyday size, and two significant digits for a huge one."""
+    return f"{float(value):z.1f}" if abs(value) < 1e4 else f"{float(value):.2g}"

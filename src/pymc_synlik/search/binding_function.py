@@ -1,21 +1,17 @@
 """The binding function b(θ) on a box, estimated with common random numbers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import plain_sd, reciprocal
-from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.numerics.spread import plain_sd, reciprocal, successes
+from pymc_synlik.numerics.whitening import Whitening
+from pymc_synlik.simulation.budget import Budget, OutOfBudget
 
 N_HALVES = 24
 _REMEMBERED_NUMBERS = 3 * 10**7
-
-
-class OutOfBudget(Exception):
-    """The next estimate would take more simulations than are allowed."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +105,7 @@ class Local:
         weights = reciprocal(self.sd)
         if len(self.good) < 5 * len(weights):  # Too few to estimate the correlations.
             return np.diag(weights)
-        values, vectors = np.linalg.eigh(self.cov * np.outer(weights, weights))
-        return (vectors * reciprocal(np.sqrt(values * (values > 1e-11)))).T * weights
+        return Whitening.of(self.good).matrix.T
 
     def half(self, r: int) -> "Local":
         """The r-th random half of the simulations, the same half at every point.
@@ -186,7 +181,7 @@ class Stencil:
 
 @dataclass
 class BindingFunction:
-    """Simulates on demand, remembers, and keeps to an allowance.
+    """b(θ) on a box: simulates on demand, and caches the moments at the points that it has tried.
 
     Attributes
     ----------
@@ -196,30 +191,26 @@ class BindingFunction:
         Whether it gives b(θ) itself, as one row.
     describe : callable, optional
         If it gives whole data sets, turns them into statistics that show how far a step goes.
-    allowance : float
-        The simulations that may still be spent.
+    budget : Budget
+        The one that `simulate` spends, by which a search plans its work.
     """
 
     simulate: Callable[[np.ndarray, int], np.ndarray]
     box: Box
     exact: bool = False
     describe: Callable[[np.ndarray], np.ndarray] | None = None
-    allowance: float = np.inf
+    budget: Budget = field(default_factory=Budget)
     _memory: dict[tuple[bytes, int], Local] = field(default_factory=dict)
     _held: int = 0
 
     def __post_init__(self) -> None:
         self.steps = self._limit((1e-6 if self.exact else 0.01) * self.box.width)
 
-    @contextmanager
-    def holding_back(self, count: float) -> Iterator[None]:
-        """Keep `count` simulations of a finite allowance for after the block."""
-        count = max(count, 0) if self.allowance < np.inf else 0
-        self.allowance -= count
-        try:
-            yield
-        finally:
-            self.allowance += count
+    def on(self, box: Box) -> "BindingFunction":
+        """A copy for another box, which can move its sides and steps without touching these."""
+        other = replace(self, box=box, _memory=dict(self._memory))
+        other.steps = self.steps.copy()
+        return other
 
     def at(self, theta: np.ndarray, n: int) -> Local:
         key = (theta.tobytes(), n := 1 if self.exact else n)
@@ -227,9 +218,6 @@ class BindingFunction:
             return self._memory[key]
         if not self.box.allows(theta[None])[0]:
             return Local(theta, np.full((n, 1), np.nan))
-        if n > self.allowance:
-            raise OutOfBudget
-        self.allowance -= n
         rows = self.simulate(theta, n)
         local = (
             Local(theta, rows) if self.describe is None else Local(theta, self.describe(rows), rows)
@@ -244,6 +232,11 @@ class BindingFunction:
         good = [local for local in self._memory.values() if local.ok]
         most = max((len(local.rows) for local in good), default=0)
         return [local for local in good if len(local.rows) == most]
+
+    @property
+    def stencil_cost(self) -> int:
+        """The most estimates that a point and its stencil take, when every step must be resized."""
+        return 1 + 14 * len(self.steps)
 
     def stencil(self, centre: Local, free: np.ndarray | None = None) -> Stencil:
         """Neighbours along the `free` coordinates, about one noise sd apart in the summaries.
@@ -274,7 +267,7 @@ class BindingFunction:
         while 1 < (n := len(stencil.centre.rows)) <= 1000 and self.describe is None:
             if not stencil.spans.any() or (stencil.axes[0] >= 8 * stencil.axes[1]).all():
                 break
-            if 5 * n * (6 * len(self.steps) + 1) > self.allowance:
+            if 5 * n * (6 * len(self.steps) + 1) > self.budget.left:
                 break
             try:
                 stencil = self.stencil(self.at(stencil.centre.theta, 5 * n))

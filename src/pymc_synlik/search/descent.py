@@ -5,14 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_synlik.search.binding_function import (
-    N_HALVES,
-    BindingFunction,
-    Local,
-    OutOfBudget,
-    Stencil,
-)
+from pymc_synlik.search.binding_function import N_HALVES, BindingFunction, Local, Stencil
 from pymc_synlik.search.objectives import Model, Objective
+from pymc_synlik.simulation.budget import OutOfBudget
 
 
 @dataclass(frozen=True)

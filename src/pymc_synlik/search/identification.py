@@ -4,8 +4,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import plain_sd, reciprocal
-from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.numerics.spread import plain_sd, reciprocal, successes
 from pymc_synlik.search.binding_function import Local, Stencil
 
 

@@ -1,4 +1,9 @@
-"""The global search: a design over the set, descents from its best points, then ties."""
+"""The global search: a design over the set, descents from its best points, then ties.
+
+It is a topographical multistart (Törn and Viitanen 1994): a descent starts from each design point
+that is lower than its neighbours. Each descent is a Gauss–Newton trust-region method (Nocedal and
+Wright 2006, chapters 4 and 10) on common random numbers.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +12,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.stats import qmc, rankdata
 
-from pymc_synlik.distances.summaries import robust_sd
-from pymc_synlik.search.binding_function import BindingFunction, Local, OutOfBudget, Stencil
+from pymc_synlik.numerics.spread import robust_sd
+from pymc_synlik.search.binding_function import BindingFunction, Local, Stencil
 from pymc_synlik.search.descent import Point, descend, location_error, value_error
 from pymc_synlik.search.identification import (
     Identification,
@@ -19,6 +25,7 @@ from pymc_synlik.search.identification import (
 )
 from pymc_synlik.search.objectives import Objective
 from pymc_synlik.search.ties import ERRORS, Judge
+from pymc_synlik.simulation.budget import OutOfBudget
 
 _MOST_WIDENINGS = 40  # Each triples the width.
 
@@ -90,8 +97,6 @@ class Search:
     @cached_property
     def design(self) -> list[Local]:
         """The design points at which simulations succeeded."""
-        from scipy.stats import qmc
-
         box, effort = self.binding.box, self.effort
         unit = qmc.Sobol(len(box.low), rng=self._rng).random_base2(
             effort.design_points.bit_length() + 2
@@ -117,13 +122,14 @@ class Search:
         """The distinct local minima, roughly placed, best first."""
         binding, n = self.binding, self.effort.n_descent
         if objective.is_noisy:  # As many more as leave each start a few steps.
-            n = int(np.clip(binding.allowance / (40 * len(binding.steps) + 20), n, 8 * n))
+            n = int(np.clip(binding.budget.left / (40 * len(binding.steps) + 20), n, 8 * n))
         n = max(n, objective.least_sims)
         points: list[Point] = []
         thetas = self._starts(objective, starts or self.effort.starts)
         try:
             for i, theta in enumerate(thetas):
-                with binding.holding_back(binding.allowance * 0.5 * (i + 1 < len(thetas))):
+                is_last = i + 1 == len(thetas)
+                with binding.budget.holding_back(0 if is_last else binding.budget.left / 2):
                     point = descend(binding, objective, binding.at(theta, n), known=points)
                     points.append(self._past_cuts(objective, point))
         except OutOfBudget:
@@ -141,8 +147,8 @@ class Search:
         Local minima up to `depth` above it are refined too.
         """
         binding, judge = self.binding, self._judge(objective)
-        with binding.holding_back(binding.allowance - most if most < np.inf else 0):
-            with binding.holding_back(0.6 * binding.allowance):
+        with binding.budget.at_most(most):
+            with binding.budget.holding_back(0.6 * binding.budget.left):
                 rough = self.basins(objective)
             rivals = [p for p in rough[1:] if not judge.worse(p.local, rough[0].local, depth)]
             rivals = [rough[0], *judge.least_first(rivals)][: 32 if binding.exact else 4]
@@ -156,14 +162,14 @@ class Search:
 
     def _refined(self, objective: Objective, rivals: list[Point], n: int) -> list[Point]:
         binding, points = self.binding, []
-        if binding.allowance < np.inf:  # About two stencils for each rival, and a few points.
-            n = min(n, int(binding.allowance / (len(rivals) * (4 * len(binding.steps) + 6))))
+        if binding.budget.is_finite:  # About two stencils for each rival, and a few points.
+            n = min(n, int(binding.budget.left / (len(rivals) * (4 * len(binding.steps) + 6))))
         n = max(n, len(rivals[0].local.rows))
         for_ridges = n * math.comb(len(rivals), 2)
         try:
             for i, rival in enumerate(rivals):
-                share = (binding.allowance - for_ridges) / (len(rivals) - i)
-                with binding.holding_back(binding.allowance - share):
+                share = (binding.budget.left - for_ridges) / (len(rivals) - i)
+                with binding.budget.at_most(share):
                     point = descend(binding, objective, binding.at(rival.theta, n))
                     point = self._past_cuts(objective, point)
                 points.append(replace(point, stencil=point.stencil or rival.stencil))
@@ -189,7 +195,7 @@ class Search:
         """Minima of earlier objectives, then design points lower than all their neighbours."""
         thetas = np.array([local.theta for local in self.design])
         values = np.array([objective.rough(local) for local in self.design])
-        ranks = np.argsort(np.argsort(thetas, axis=0), axis=0)  # Free of units and of skew.
+        ranks = rankdata(thetas, "ordinal", axis=0)  # Free of units and of skew.
         gaps = cdist(ranks, ranks, "chebyshev") / len(ranks)
         nearest = np.argsort(gaps, axis=1)[:, : 2 * thetas.shape[1] + 1]
         is_pit = values <= values[nearest].min(axis=1)
@@ -256,11 +262,11 @@ class Search:
         self, least: Point, others: Sequence[Point], stencil: Stencil | None, singular: bool
     ) -> Identification:
         rounding = 1e-5 * robust_sd(self.spread)
-        twins = [p.local for p in others if same_mean(p.local, least.local, rounding)]
-        if not twins and not singular:
+        alike = [p.local for p in others if same_mean(p.local, least.local, rounding)]
+        if not alike and not singular:
             return Identification.IDENTIFIED
-        pairs = [(twin, least.local) for twin in twins]
-        if not twins and stencil is not None:
+        pairs = [(other, least.local) for other in alike]
+        if not alike and stencil is not None:
             sides = zip(stencil.lows, stencil.highs, strict=True)
             pairs = [(low, high) for low, high in sides if same_mean(low, high, rounding)]
         if any(laws_differ(*pair) for pair in pairs):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from pymc_synlik.distances.summaries import Distance, Manhattan, Quadratic, reciprocal
+from pymc_synlik.distances.summaries import Distance, Manhattan, Quadratic
 from pymc_synlik.numerics.covariance import Normal, fit_normal
+from pymc_synlik.numerics.spread import reciprocal
 from pymc_synlik.numerics.unavailable import Unavailable
 from pymc_synlik.search.binding_function import Local, Stencil
 

@@ -5,9 +5,10 @@ from functools import cmp_to_key
 
 import numpy as np
 
-from pymc_synlik.search.binding_function import BindingFunction, Local, OutOfBudget, Stencil
+from pymc_synlik.search.binding_function import BindingFunction, Local, Stencil
 from pymc_synlik.search.descent import Point, best_step, descend, value_error
 from pymc_synlik.search.objectives import Objective
+from pymc_synlik.simulation.budget import OutOfBudget
 
 # A minimum counts as flat if it extends over this share of the set's width.
 FLAT_SHARE = 0.02

@@ -12,7 +12,7 @@ from pymc_synlik.simulation.errors import DeclarationError
 from pymc_synlik.simulation.mistakes import check_simulator, no_noise
 from pymc_synlik.simulation.pickling import pickled
 from pymc_synlik.simulation.pipeline import Pipeline, Recipe
-from pymc_synlik.simulation.seeds import Run, split_runs
+from pymc_synlik.simulation.seeds import SeedRange, split_runs
 from pymc_synlik.simulation.simulators import Params, rows_of
 
 # Numbers simulated before they are summarised and dropped: 2 MB, which stays in the cache.
@@ -36,13 +36,15 @@ class Engine:
         Their values on the observed data.
     n_simulations, n_failed : int
         Counts since the engine was made, its checks on the simulator included.
+    n_checks : int
+        The simulations that those checks took.
     progress : callable, optional
         Told of each piece's count of simulations as it finishes.
     """
 
     def __init__(self, recipe: Recipe, data: np.ndarray, raw: bool = False) -> None:
         self.name, self.data = recipe.name, data
-        self.n_simulations = self.n_failed = 0
+        self.n_simulations = self.n_failed = self.n_checks = 0
         self.progress: Callable[[int], None] | None = None
         self._checked, self._noisy, self._silent_points = False, False, 0
         self._bind(recipe, raw)
@@ -70,7 +72,7 @@ class Engine:
             )
 
     def simulate(
-        self, params: Params, runs: list[Run], executor: Executor | None = None
+        self, params: Params, runs: list[SeedRange], executor: Executor | None = None
     ) -> np.ndarray:
         """One row of statistics for each seed in `runs`, with NaN where a simulation failed.
 
@@ -84,7 +86,8 @@ class Engine:
         )
         if not self._checked:
             data = as_data_set(self.data)
-            self.n_simulations += check_simulator(self.pipeline, params, data, runs[0][0])
+            self.n_checks = check_simulator(self.pipeline, params, data, runs[0][0])
+            self.n_simulations += self.n_checks
             self._checked = True
         jobs = self._pieces(params, runs, total if executor is None else -(-total // _PIECES))
         if executor is None:
@@ -121,23 +124,20 @@ class Engine:
 
     def _count(self, piece: np.ndarray) -> None:
         self.n_simulations += len(piece)
-        if self.pipeline.raw and self.pipeline.gaps is not None:
-            piece = piece[:, ~self.pipeline.gaps.ravel()]
-        if not (finite := np.isfinite(piece)).all():
-            self.n_failed += len(piece) - int(finite.all(axis=1).sum())
+        self.n_failed += self.pipeline.count_failed(piece)
         if self.progress is not None:
             self.progress(len(piece))
 
     def _pieces(
-        self, params: Params, runs: list[Run], wanted: int
-    ) -> Iterator[tuple[Params, list[Run]]]:
+        self, params: Params, runs: list[SeedRange], wanted: int
+    ) -> Iterator[tuple[Params, list[SeedRange]]]:
         """Cut the work into pieces of about `wanted` rows, and never more than memory allows.
 
         A batched simulator's noise depends on where its batches begin, so for it the cuts
         depend only on the recipe and the size of the data.
         """
         wanted = min(wanted, self._most_rows(params))
-        piece: list[Run] = []
+        piece: list[SeedRange] = []
         start = stop = 0
         for run in split_runs(runs, max(self.batch_size(params), wanted)):
             if piece and stop - start + run[1] > wanted:

@@ -11,13 +11,29 @@ from pymc_synlik.numerics.options import between, whole_number
 from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError, SimulatorError
 from pymc_synlik.simulation.forms import Batched, Differentiable, ReadySummary
-from pymc_synlik.simulation.seeds import Run, split_runs
+from pymc_synlik.simulation.seeds import SeedRange, split_runs
 from pymc_synlik.simulation.simulators import Params, Simulator, check_signature, rows_of
 from pymc_synlik.simulation.statistics import Statistics
 from pymc_synlik.simulation.time_limit import Stalled, require_alarm, time_limit
 
 # A predictive draw that fails is drawn again, since the observed data did not fail.
 _PREDICTIVE_ATTEMPTS = 100
+
+
+@dataclass(frozen=True)
+class NoSimulator:
+    """Stands in for the simulator of a term that was declared with None."""
+
+    name: str
+
+    def refusal(self) -> DeclarationError:
+        return DeclarationError(
+            f"{self.name} has no simulator, so it can only learn from a table. Call "
+            "sl.sample_emulated(0, table=...) or sl.sample_abc(table=...), or give it a simulator."
+        )
+
+    def __call__(self, *_: Any) -> None:
+        raise self.refusal()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +62,9 @@ class Recipe:
         batch_size: Any = None,
     ) -> "Recipe":
         """A recipe from a user's options, each checked."""
-        if not isinstance(simulator, Differentiable):
+        if simulator is None:
+            simulator = NoSimulator(name)
+        elif not isinstance(simulator, Differentiable):
             check_signature(name, simulator, labels)
         for option, fn in (("summary", summary), ("given", given)):
             if not (fn is None or callable(fn) or isinstance(fn, ReadySummary)):
@@ -84,10 +102,10 @@ class Pipeline:
                     "data. Expected a single True: condition on an event that did happen."
                 )
 
-    def __call__(self, params: Params, runs: list[Run]) -> np.ndarray:
+    def __call__(self, params: Params, runs: list[SeedRange]) -> np.ndarray:
         """One row for each seed in `runs`, holding NaN where the simulation failed."""
         if not self.isolates_calls:
-            return self._reporting(params, runs, self.summaries)
+            return self.in_one_call(params, runs)
         # One call for each simulation, so that a failure takes no other down with it.
         singles = split_runs(runs, 1)
         out = np.full((len(singles), self.width), np.nan)
@@ -96,7 +114,17 @@ class Pipeline:
                 out[i] = row[0]
         return out
 
-    def run(self, params: Params, runs: list[Run]) -> tuple[np.ndarray, bool]:
+    def in_one_call(self, params: Params, runs: list[SeedRange]) -> np.ndarray:
+        """The rows as they are with no `catch` or `timeout`."""
+        return self._reporting(params, runs, self.summaries)
+
+    def count_failed(self, rows: np.ndarray) -> int:
+        if self.raw and self.gaps is not None:
+            rows = rows[:, ~self.gaps.ravel()]
+        finite = np.isfinite(rows)
+        return 0 if finite.all() else len(rows) - int(finite.all(axis=1).sum())
+
+    def run(self, params: Params, runs: list[SeedRange]) -> tuple[np.ndarray, bool]:
         """The rows, and whether this copy of the simulator has ever drawn from its generator."""
         return self(params, runs), self.simulator.drew_noise
 
@@ -115,7 +143,7 @@ class Pipeline:
             f"{[p[0] for p in params]}, and integer draws cannot hold NaN. Pass observed as floats."
         )
 
-    def _surviving(self, params: Params, run: Run, finish: Callable) -> np.ndarray | None:
+    def _surviving(self, params: Params, run: SeedRange, finish: Callable) -> np.ndarray | None:
         """One call, or None if it stalled or raised an exception that counts as a failure."""
         try:
             with time_limit(self.recipe.timeout):
@@ -127,7 +155,9 @@ class Pipeline:
                 return None
             raise
 
-    def _reporting(self, params: Params, runs: list[Run], finish: Callable) -> np.ndarray:
+    def _reporting(self, params: Params, runs: list[SeedRange], finish: Callable) -> np.ndarray:
+        if isinstance(self.recipe.simulator, NoSimulator):
+            raise self.recipe.simulator.refusal()
         try:
             with np.errstate(all="ignore"):  # Overflows are failures, and those are counted.
                 return finish(self.simulator.draw(params, runs))
@@ -167,7 +197,9 @@ class Pipeline:
             raise
         return out
 
-    def _explain(self, failure: CallFailed, params: Params, runs: list[Run]) -> SimulatorError:
+    def _explain(
+        self, failure: CallFailed, params: Params, runs: list[SeedRange]
+    ) -> SimulatorError:
         recipe, cause = self.recipe, failure.__cause__
         rows = rows_of(params, failure.start, failure.stop)
         named = {k: p[0] if len(p) == 1 else p for k, p in zip(recipe.labels, rows, strict=True)}
@@ -191,7 +223,7 @@ class Pipeline:
             partial(self._replay, params, runs),
         )
 
-    def _replay(self, params: Params, runs: list[Run]) -> None:
+    def _replay(self, params: Params, runs: list[SeedRange]) -> None:
         try:
             self.summaries(self.simulator.draw(params, runs))
         except CallFailed as failure:

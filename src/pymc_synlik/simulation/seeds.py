@@ -4,15 +4,16 @@ A simulation's noise therefore does not depend on how work is divided, and two s
 one seed share their random numbers even if the simulations before them drew different amounts.
 """
 
-import ctypes
 import threading
 from hashlib import blake2b
 
 import numpy as np
 from numba import njit
 
+from pymc_synlik.numerics.numpy_internals import state_words
+
 # A seed and a count: that many simulations, with consecutive seeds.
-type Run = tuple[int, int]
+type SeedRange = tuple[int, int]
 
 
 def derive_seed(*labels: object) -> int:
@@ -20,7 +21,11 @@ def derive_seed(*labels: object) -> int:
     return int.from_bytes(blake2b(repr(labels).encode(), digest_size=8).digest()) >> 2
 
 
-def split_runs(runs: list[Run], most: int) -> list[Run]:
+def new_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))
+
+
+def split_runs(runs: list[SeedRange], most: int) -> list[SeedRange]:
     """The same seeds in the same order, in runs of at most `most`."""
     return [(seed + i, min(most, n - i)) for seed, n in runs for i in range(0, n, most)]
 
@@ -62,9 +67,9 @@ class Noise:
 
     def __init__(self) -> None:
         sequence = _SpawnFromStream(0)
-        self.rng = sequence.source = np.random.Generator(np.random.SFC64(sequence))
-        words = (ctypes.c_uint64 * 5).from_address(self.rng.bit_generator.ctypes.state_address)
-        self.state = np.frombuffer(words, np.uint64)
+        bits = np.random.SFC64(sequence)
+        self.rng = sequence.source = np.random.Generator(bits)
+        self.state = state_words(bits)
 
     def start(self, seed: int) -> np.random.Generator:
         reseed(self.state, seed)

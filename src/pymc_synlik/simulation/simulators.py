@@ -13,7 +13,7 @@ from pymc_synlik.simulation.data import as_numbers, widen
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError
 from pymc_synlik.simulation.forms import Batched
 from pymc_synlik.simulation.pickling import fork_safe
-from pymc_synlik.simulation.seeds import Run, reseed, this_thread
+from pymc_synlik.simulation.seeds import SeedRange, reseed, this_thread
 
 # One array for each argument of the simulator. Its leading axis runs over simulations, or has
 # length 1 for a value that they all share.
@@ -51,7 +51,7 @@ class Simulator:
         self.drew_noise = False  # Whether any call so far has used its generator.
         self._dtype: np.dtype | None = None  # Of a compiled simulator, known after one call.
 
-    def draw(self, params: Params, runs: list[Run]) -> np.ndarray:
+    def draw(self, params: Params, runs: list[SeedRange]) -> np.ndarray:
         """One data set for each seed in `runs`, stacked."""
         if self.is_batched:
             return self._draw_batched(params, runs)
@@ -61,7 +61,7 @@ class Simulator:
         self._dtype = data.dtype
         return data
 
-    def _draw_plain(self, params: Params, runs: list[Run]) -> np.ndarray:
+    def _draw_plain(self, params: Params, runs: list[SeedRange]) -> np.ndarray:
         fn, shape, noise = fork_safe(self.fn), self.shape, this_thread.noise
         rng, state = noise.rng, noise.state
         seeds = [seed for first, n in runs for seed in range(first, first + n)]
@@ -82,7 +82,7 @@ class Simulator:
             data.append(y.copy() if is_clean else self._conform(y, shape))
         return widen(np.array(data))
 
-    def _draw_compiled(self, params: Params, runs: list[Run]) -> np.ndarray:
+    def _draw_compiled(self, params: Params, runs: list[SeedRange]) -> np.ndarray:
         noise, cursor = this_thread.noise, np.zeros(1, np.int64)
         seeds = np.concatenate([np.arange(seed, seed + n) for seed, n in runs])
         data = np.empty((len(seeds), *self.shape), self._dtype)
@@ -100,7 +100,7 @@ class Simulator:
             return np.concatenate([data[:done], tail])
         return data
 
-    def _draw_batched(self, params: Params, runs: list[Run]) -> np.ndarray:
+    def _draw_batched(self, params: Params, runs: list[SeedRange]) -> np.ndarray:
         batches, start = [], 0
         for seed, k in runs:
             size = (k, *self.shape)

@@ -24,7 +24,7 @@ def test_accepted_rows_and_adjusted_draws_match_r(rejection, model, case):
     table = rejection(10, 1000, keep_table=True).abc_table.dataset.isel(row=slice(400))
     table["points"][:], table["summaries"][:] = inputs["param"], inputs["sumstat"]
     scale = "raw" if kind == "none" else "unconstrained"
-    idata = rejection(None, 1000, "mad", "linear", quantile=0.25, table=table, adjust_scale=scale)
+    idata = rejection(None, 0, "mad", "linear", quantile=0.25, table=table, adjust_scale=scale)
     accepted = np.array(inputs["param"])[REFERENCE["rejection"]["accepted_index0"]]
     np.testing.assert_array_equal(idata.unadjusted_posterior["t"][0], accepted)
     assert float(idata.abc["tolerance"]) == pytest.approx(REFERENCE["rejection"]["epsilon"])
@@ -89,7 +89,7 @@ def test_a_saved_table_serves_other_data(rejection, observe, agrees, tmp_path):
         rejection(100, 60_000, keep_table=True).to_netcdf(tmp_path / "table.nc")
     with pm.Model(), xr.open_datatree(tmp_path / "table.nc") as table:
         seen = observe(pm.Normal("theta"), 1)
-        agrees(rejection(1000, 2000, table=table), "theta", 0.5, 0.5**0.5)
+        agrees(rejection(1000, table=table), "theta", 0.5, 0.5**0.5)
     assert len(np.concatenate(seen)) < 100
 
 

@@ -77,3 +77,11 @@ def test_raw_values_with_steady_noise_are_not(sampler, model, observe, spread):
 def test_a_negative_distance_is_an_error(sampler, normal):
     with pytest.raises(ValueError, match="Expected a number of at least 0"):
         sampler(50, 2000, lambda gap: -abs(gap).sum(), model=normal())
+
+
+@pytest.mark.parametrize("adjust", [None, "linear"])
+def test_a_curved_ridge_is_judged_across_its_width(rejection, model, toy, adjust):
+    toy(pm.Uniform("a", 0, 5) * pm.Uniform("b", 0, 5), 2, sd=0.02)
+    with pytest.warns(UserWarning, match="sd of a combination of the parameters"):
+        draws = rejection(adjust=adjust).posterior
+    assert (draws["a"] * draws["b"]).std() > 1.25 * 0.02

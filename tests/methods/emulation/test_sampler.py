@@ -52,7 +52,9 @@ def test_a_moving_variance_failures_and_an_ordinary_term():
         assert len(calls) == idata.emulator["n_simulations"] <= 10_000
         calls.clear()
         sl.diagnose(idata, **QUIET)
-    assert len(calls) == idata.diagnosis["n_simulations"] <= 2500
+        assert len(calls) == idata.diagnosis["n_simulations"] == 0
+        sl.diagnose(idata, budget=2500, **QUIET)
+    assert 0 < len(calls) == idata.diagnosis["n_simulations"] <= 2500
     assert "passed its check" in str(sl.report(idata))
     grid = np.linspace(0.3, 4, 1000)
     density = stats.norm.pdf([[1], [-2], [2], [0.5]], 0, grid).prod(axis=0) * (1 - grid / 5)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 
 import pymc_synlik as sl
@@ -70,3 +71,21 @@ def test_deterministics_get_errors_even_where_parameters_have_none(toy):
     assert float(fit.estimate["square"]) == pytest.approx(4, abs=0.1)
     assert float(fit.standard_error["total"]) == pytest.approx(0.1, rel=0.1)
     assert float(fit.standard_error["square"]) == pytest.approx(0.4, rel=0.1)
+
+
+def test_a_deterministic_keeps_its_error_under_float32(toy):
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        toy(pm.Deterministic("gap", pm.Normal("a", 2000, 5) - 2000), 1)
+        assert float(sl.minimum_distance(**QUIET).standard_error["gap"]) == pytest.approx(
+            0.1, rel=0.1
+        )
+
+
+def test_a_diagnosis_leaves_room_around_a_far_estimate(toy):
+    with pm.Model():
+        toy(pm.Normal("a"), 50)
+        assert (
+            not sl.diagnose(sl.minimum_distance(**QUIET), **QUIET)
+            .misspecification["on_boundary"]
+            .any()
+        )

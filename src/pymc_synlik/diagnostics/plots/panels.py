@@ -29,15 +29,11 @@ class Panels:
         from arviz_base import rc_context
         from arviz_plots import PlotCollection
 
-        if not 0 < len(titles) <= MOST_PANELS:
-            raise ValueError(
-                f"The plot would have {len(titles)} panels, and takes 1 to {MOST_PANELS}. "
-                "Choose some with statistics= or parameters=."
-            )
+        check_panel_count(len(titles))
         self._series, self._count = list(series), len(titles)
         columns = min(columns or (4 if len(titles) <= 24 else 6), len(titles))
         rows = -(-len(titles) // columns)
-        size = (max(width * columns, 4.8) + 1.7 * bool(series), max(height * rows, 3.2))
+        size = (max(width * columns, 4.8) + (1.7 if series else 0), max(height * rows, 3.2))
         coords = {"panel": range(len(titles)), "series": self._series or [""]}
         base = xr.Dataset(
             {"value": (("panel", "series"), np.zeros((len(titles), len(series) or 1)))}, coords
@@ -55,18 +51,10 @@ class Panels:
                 aes={"color": ["series"]},
             )
         for i, title in enumerate(titles):
-            self._on(i, "labelled_title", text=self.as_text(title))
+            self._on(i, "labelled_title", text=as_text(title, self.collection.backend))
         if self.collection.backend == "matplotlib":
             for axes in self.collection.viz["figure"].item().axes:
                 axes.locator_params(axis="x", nbins=5)  # More would overlap in a small panel.
-
-    def as_text(self, text: str) -> str:
-        """A user's name, made safe from the backend's markup."""
-        if self.collection.backend == "matplotlib":
-            return text.replace("$", r"\$")
-        if self.collection.backend == "plotly":
-            return escape(text, quote=False).replace("$", "&#36;")
-        return text.replace("$$", "$\u200b$")
 
     def line(self, x: Any, y: Any, series: str | None = None, **style: Any) -> None:
         self._draw("line_xy", "plot_axis", {"x": x, "y": y}, series, style)
@@ -97,21 +85,21 @@ class Panels:
             self._on(i, "remove_axis", axis="y")
 
     def ticks(self, labels: Sequence[str]) -> None:
-        names = [self.as_text(label) for label in labels]
+        names = [as_text(label, self.collection.backend) for label in labels]
         for i in range(self._count):
             self._on(
                 i,
                 "set_xticks",
                 values=list(range(len(names))),
                 labels=names,
-                rotation=90 * (len(names) > 4),
+                rotation=90 if len(names) > 4 else 0,
             )
 
     def finish(
         self, x: str | Sequence[str] = "", y: str = "", legend: str = ""
     ) -> "PlotCollection":
         for i, label in enumerate([x] * self._count if isinstance(x, str) else x):
-            self._on(i, "labelled_x", text=self.as_text(label))
+            self._on(i, "labelled_x", text=as_text(label, self.collection.backend))
             self._on(i, "labelled_y", text=y)
         if self.collection.backend == "matplotlib":
             self.collection.viz["figure"].item().set_layout_engine("constrained")
@@ -142,6 +130,23 @@ class Panels:
         from arviz_plots import visuals
 
         getattr(visuals, visual)(None, self.collection.get_target("value", {"panel": i}), **options)
+
+
+def check_panel_count(count: int) -> None:
+    if not 0 < count <= MOST_PANELS:
+        raise ValueError(
+            f"The plot would have {count} panels, and takes 1 to {MOST_PANELS}. "
+            "Choose some with statistics= or parameters=."
+        )
+
+
+def as_text(text: str, backend: str) -> str:
+    """A user's name, made safe from the backend's markup."""
+    if backend == "matplotlib":
+        return text.replace("$", r"\$")
+    if backend == "plotly":
+        return escape(text, quote=False).replace("$", "&#36;")
+    return text.replace("$$", "$\u200b$")
 
 
 def chosen(available: Sequence[str], wanted: str | Sequence[str] | None, what: str) -> list[str]:

@@ -5,9 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
-from scipy.special import betaincinv
 
-from pymc_synlik.diagnostics.plots.panels import Panels, chosen
+from pymc_synlik.diagnostics.plots.panels import (
+    MOST_PANELS,
+    Panels,
+    as_text,
+    check_panel_count,
+    chosen,
+)
 from pymc_synlik.diagnostics.report import require
 from pymc_synlik.results.wording import distances_of, elements, own_variables
 
@@ -79,7 +84,7 @@ def plot_sensitivity(
     )
     moves = (group["sensitivity"] * sd.where(np.isfinite(sd))).sel(parameter=labels).values.T
     kinds, is_wide = ["informative", "redundant", "weak"], len(names) > 12
-    height = 2.6 + 0.07 * max(map(len, names)) * (len(names) > 4)
+    height = 2.6 + (0.07 * max(map(len, names)) if len(names) > 4 else 0)
     panels = Panels(labels, backend, kinds, 1 if is_wide else 3, height, max(3.3, 0.2 * len(names)))
     stems = np.stack([0 * moves, moves, np.nan * moves], axis=-1).reshape(len(labels), -1)
     panels.line(np.arange(len(names)).repeat(3), stems, width=1)
@@ -107,20 +112,22 @@ def plot_adjustment(
 def plot_calibration(
     idata: xr.DataTree, parameters: Names = None, backend: str | None = None
 ) -> "PlotCollection":
-    """The ranks' distribution less the uniform one, in a 99% pointwise band.
+    """The ranks' distribution less the uniform one, as `arviz_plots.plot_ecdf_pit` draws it.
 
     A hump above or below means posteriors that are off centre. High and then low means too narrow.
     """
+    from arviz_base import rc_context, rcParams
+    from arviz_plots import plot_ecdf_pit
+
     ranks = _draws(idata, "prior_sbc", "sl.calibrate")
     labels = chosen(list(ranks), parameters, "parameters")
-    ordered = np.sort([ranks[label] for label in labels], axis=1)
-    k = np.arange(1, ordered.shape[1] + 1)
-    share = k / (len(k) + 1)
-    low, high = (betaincinv(k, k[::-1], q) for q in (0.005, 0.995))
-    panels = Panels(labels, backend)
-    panels.band(share, share - high, share - low)
-    panels.line(share, share - ordered, color="C0")
-    return panels.finish("rank of the true value", "excess over uniform")
+    check_panel_count(len(labels))
+    backend = backend or rcParams["plot.backend"]
+    columns = {as_text(x, backend): (("chain", "draw"), ranks[x][None]) for x in labels}
+    with rc_context({"plot.max_subplots": MOST_PANELS}):
+        return plot_ecdf_pit(
+            xr.DataTree.from_dict({"prior_sbc": xr.Dataset(columns)}), backend=backend
+        )
 
 
 def plot_acceptance(idata: xr.DataTree, backend: str | None = None) -> "PlotCollection":

@@ -91,7 +91,7 @@ def plot_robust(
     """The prior and posterior of a robust term's γ. They part for a statistic that needed it."""
     priors, pairs = require(idata, "gamma_prior", "sl.diagnose on a model with robust="), {}
     for name, prior in priors.data_vars.items():
-        term = f"{str(name).removesuffix('_gamma')}:" * (len(priors) > 1)
+        term = f"{str(name).removesuffix('_gamma')}:" if len(priors) > 1 else ""
         for j, label in enumerate(prior[prior.dims[-1]].values):
             pairs[f"{term}{label}"] = (
                 prior.values[:, j],

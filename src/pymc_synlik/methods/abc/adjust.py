@@ -7,32 +7,35 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
-from pymc_synlik.distances.summaries import reciprocal
-from pymc_synlik.methods.abc.metric import Metric, first_fit
-from pymc_synlik.methods.abc.tolerance import MOST_SHIFT
-from pymc_synlik.methods.checkpoint import Arrays
+from pymc_synlik.methods.abc.metric import Metric, best_row
 from pymc_synlik.methods.matching.matcher import Matcher
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 from pymc_synlik.numerics import regression
 from pymc_synlik.numerics.clusters import emptiest_angles, separate_modes, unwrapped
-from pymc_synlik.numerics.mixture import kish_ess
-from pymc_synlik.numerics.wording import roughly
-from pymc_synlik.search.binding_function import OutOfBudget
+from pymc_synlik.numerics.spread import reciprocal
+from pymc_synlik.numerics.weights import kish_ess
+from pymc_synlik.numerics.whitening import Whitening
+from pymc_synlik.results.finding import MOST_SHIFT, Finding, Severity
+from pymc_synlik.results.wording import roughly
 from pymc_synlik.search.objectives import MeanDistance
+from pymc_synlik.simulation.archive import Arrays
 from pymc_synlik.simulation.errors import DeclarationError
 
 SCALES = ("unconstrained", "raw")
 # A search for θ* needs this many simulations for each parameter, and as many again.
 _LEAST_SEARCH = 250
+# What simulating again at the best rows takes, if there is no search.
+_LEAST_COST = 48
 
 
 def search_cost(kind: str | None, budget: int) -> int:
     """The simulations set aside for θ* and b(θ*). Only the robust draws depend on them."""
-    if kind is None:
+    if kind is None or not budget:
         return 0
-    share, least = (5, 500) if kind == "robust" else (10, 48)
+    share, least = (5, 500) if kind == "robust" else (10, _LEAST_COST)
     return int(np.clip(budget // share, least, 200_000 // share))
 
 
@@ -153,60 +156,68 @@ class Adjustment:
     Attributes
     ----------
     points, weights : ndarray
-    findings, problems : list of str
-        What may mislead, and what makes the draws unfit for use.
+    findings : list of Finding
     group : xarray.Dataset
     """
 
     def __init__(
         self,
-        problem: Problem,
+        run: Run,
         metric: Metric,
         rows: Arrays,
+        *,
         kind: str,
         scale: str,
         variance: bool,
         cost: int,
     ) -> None:
+        self.problem = problem = run.problem
+        self.findings: list[Finding] = []
         check_adjustable(problem, metric, len(rows["point"]))
-        self.problem, self.findings = problem, list[str]()
-        self.problems: list[str] = []
         self._fits = {name: Fit(problem, rows, kind, name) for name in SCALES}
         self._fit = fit = self._fits[scale]
-        theta, binding = self._search(metric, rows, cost)
+        theta, binding = self._search(run, metric, rows, cost)
         target = binding if kind == "robust" else problem.observed
         self.points = fit.move(rows["point"], fit.modes, rows["summary"], target, variance)
         self.weights = self._weigh(softmax(rows["log_weight"]))
         self._judge(target)
         self.group = self._describe(theta, binding, target)
 
-    def _search(self, metric: Metric, rows: Arrays, cost: int) -> tuple[np.ndarray, np.ndarray]:
+    def _note(self, text: str, next_step: str, severity: Severity = Severity.WARNING) -> None:
+        self.findings.append(Finding(severity, text, next_step))
+
+    def _search(
+        self, run: Run, metric: Metric, rows: Arrays, cost: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """θ* and b(θ*) under the run's distance."""
         problem, thetas = self.problem, rows["point"][:, self.problem.positions]
+        rng, is_robust = run.stream("search"), self._fit.kind == "robust"
         assert metric.distance is not None
         if cost >= _LEAST_SEARCH * (thetas.shape[1] + 1):
-            hints, reserve = thetas[np.argsort(rows["distance"], kind="stable")[:8]], 48
+            hints, spent = thetas[np.argsort(rows["distance"], kind="stable")[:8]], run.budget.spent
             try:
-                region = Region(problem, cover=thetas)
-                matcher = Matcher(problem, region, None, None, cost - reserve, hints, False)
-                cost = reserve
-                best = matcher.search.minimise(MeanDistance(metric.distance), 10_000)
-                if self._fit.kind == "robust" and not best.unique:
-                    self.findings.append(
+                with run.budget.at_most(cost - _LEAST_COST):
+                    region = Region(problem, cover=thetas)
+                    matcher = Matcher(problem, region, run, rng, hints=hints)
+                    best = matcher.search.minimise(MeanDistance(metric.distance), 10_000)
+                if is_robust and not best.unique:
+                    self._note(
                         "θ* is not unique: the mean summary comes as near the data at other "
-                        "points. The robust adjustment may then mislead: use unadjusted_posterior."
+                        "points. The robust adjustment may then mislead.",
+                        "Use unadjusted_posterior.",
                     )
                 return region.expand(best.theta), best.point.local.mean
             except DeclarationError:
                 raise
-            except (OutOfBudget, ValueError):
-                pass  # A set that a search cannot cover, or too few simulations for it.
-        if self._fit.kind == "robust":
-            self.findings.append(
+            except ValueError:  # A set that a search cannot cover, or too few simulations for it.
+                cost -= run.budget.spent - spent
+        if is_robust:
+            self._note(
                 "The search for θ* could not run within its fifth of the budget, so the robust "
-                "adjustment centres on the best accepted draw, which may be off. Raise budget."
+                "adjustment centres on the best accepted draw, which may be off.",
+                "Raise budget.",
             )
-        theta, noise = first_fit(problem, thetas, rows["summary"], cost, metric.distance)
+        theta, noise = best_row(run, rng, thetas, rows["summary"], cost, metric.distance)
         return theta, noise.mean(axis=0) if len(noise) else problem.observed
 
     def _is_allowed(self, points: np.ndarray) -> np.ndarray:
@@ -221,11 +232,13 @@ class Adjustment:
         share = weights[~allowed].sum()
         drops = self._fit.scale == "unconstrained" and share < 1 - 1e-9
         if share > 0.05 or not drops:
-            # A line does not describe a posterior that a limit cuts so deeply.
-            (self.problems if drops and share > 0.1 else self.findings).append(
-                f"The adjustment moved {share:.1%} of the draws out of the prior's support"
-                + (", and they were dropped." if drops else ". They are in the posterior.")
-                + " A smaller tolerance would move them less."
+            fate = "they were dropped" if drops else "they are in the posterior"
+            self._note(
+                f"The adjustment moved {share:.1%} of the draws out of the prior's support, "
+                f"and {fate}.",
+                "A smaller tolerance would move them less.",
+                # A line does not describe a posterior that a limit cuts so deeply.
+                Severity.PROBLEM if drops and share > 0.1 else Severity.WARNING,
             )
         return weights * allowed / weights[allowed].sum() if drops else weights
 
@@ -233,32 +246,34 @@ class Adjustment:
         fit, d = self._fit, len(target)
         x, _, weights = fit.sample
         if fit.kind != "robust" and regression.extrapolation(x[:, :d], weights, target) > 1:
-            self.findings.append(
+            self._note(
                 "The adjustment extrapolates: the observed summary lies outside the accepted "
-                "ones, so the draws may centre far from θ*. Use adjust='robust'."
+                "ones, so the draws may centre far from θ*.",
+                "Use adjust='robust'.",
             )
         # The slopes' error moves the draws by `lever` times the Monte Carlo error of their mean.
-        lever, ess = (
-            regression.mahalanobis_lengths(x[:, :d], weights, target)[-1],
-            kish_ess(weights),
-        )
+        lever, ess = Whitening.of(x[:, :d], weights).radius(target), kish_ess(weights)
         if lever > 3 and 2 * (error := lever / np.sqrt(ess)) > MOST_SHIFT:
-            self.problems.append(
+            self._note(
                 f"The error of the adjustment's slopes could move the means by "
-                f"{roughly(2 * error)} sds. Keep more draws, or use fewer statistics."
+                f"{roughly(2 * error)} sds.",
+                "Keep more draws, or use fewer statistics.",
+                Severity.PROBLEM,
             )
         if ess < 5 * x.shape[1]:
-            self.findings.append(
+            self._note(
                 f"The adjustment fits {x.shape[1]} slopes to {ess:.0f} effective draws, so the "
-                "posterior is too narrow. Keep more draws, or use fewer statistics."
+                "posterior is too narrow.",
+                "Keep more draws, or use fewer statistics.",
             )
         free = ~self.problem.prior.layout.discrete
         before, after = (np.std(z[:, free], axis=0) for z in (fit.rows["point"], self.points))
         if (collapsed := after < 1e-3 * before).any():
             labels = ", ".join(np.array(self.problem.prior.layout.labels)[free][collapsed][:8])
-            self.findings.append(
+            self._note(
                 f"The adjustment collapses {labels} to nearly a point. Unless the data fix it "
-                "that well, the draws were pushed against a bound: compare unadjusted_posterior."
+                "that well, the draws were pushed against a bound.",
+                "Compare unadjusted_posterior.",
             )
 
     def _describe(self, theta: np.ndarray, binding: np.ndarray, target: np.ndarray) -> xr.Dataset:

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pymc_synlik.methods.checkpoint import Arrays
+from pymc_synlik.numerics.weights import systematic_resampling
+from pymc_synlik.results.finding import Finding
+from pymc_synlik.simulation.archive import Arrays
 
 
 def size(rows: Arrays) -> int:
@@ -49,17 +51,11 @@ def resample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     n = len(weights)
     if (weights == weights[0]).all():
         return np.arange(n)
-    edges = np.cumsum(weights)
-    marks = (rng.random() + np.arange(n)) / n * edges[-1]
-    return rng.permutation(np.searchsorted(edges, marks).clip(max=n - 1))
-
-
-def prefixed(**groups: Arrays) -> Arrays:
-    """Several dicts as one, for a checkpoint."""
-    return {f"{g}.{name}": value for g, rows in groups.items() for name, value in rows.items()}
+    return rng.permutation(systematic_resampling(weights, rng))
 
 
 def unprefixed(arrays: Arrays, group: str) -> Arrays:
+    """One group of the state in a checkpoint of format 1."""
     return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{group}.")}
 
 
@@ -70,6 +66,6 @@ class Accepted:
     rows: Arrays
     tolerance: float
     acceptance_rate: float
-    findings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)

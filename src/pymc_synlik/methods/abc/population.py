@@ -4,13 +4,15 @@ from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
-from pymc_synlik.methods.abc.particles import join, prefixed, size, take, unprefixed
+from pymc_synlik.methods.abc.particles import join, size, take, unprefixed
 from pymc_synlik.methods.abc.weighted_prior import WeightedPrior
-from pymc_synlik.methods.checkpoint import Arrays
 from pymc_synlik.model.prior import Prior
-from pymc_synlik.numerics.mixture import Mixture
+from pymc_synlik.numerics.mixture import Mixture, on_clusters
+from pymc_synlik.numerics.weights import kish_ess, tempered_weights
+from pymc_synlik.simulation.archive import Arrays
 
-_MOST_ROUNDS = 200
+_MOST_ROUNDS, _MOST_FITTED = 200, 2000
+_DEGREES_OF_FREEDOM = 12
 
 
 @dataclass(frozen=True)
@@ -65,24 +67,31 @@ class Population:
             )
         return rows | {"log_weight": rows["log_other"] - log_intensity}
 
-    def arrays(self, metric: Arrays) -> Arrays:
-        groups = {"rows": self.rows, "proposals": self.proposals, "history": self.history}
-        numbers = {"numbers": np.array([self.from_prior, self.adapting])}
-        return numbers | prefixed(**groups, metric=metric)
-
     @classmethod
     def of(cls, arrays: Arrays) -> "Population":
+        """From the state in a checkpoint of format 1."""
         rows, proposals, history = (unprefixed(arrays, g) for g in ("rows", "proposals", "history"))
         from_prior, adapting = arrays["numbers"].tolist()
         return cls(rows, from_prior, proposals, history, bool(adapting))
 
 
+def fit_proposal(x: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """A Student-t mixture that follows a weighted population, with components for each mode."""
+    chosen = rng.permutation(len(x))[:_MOST_FITTED]
+    chosen = chosen[np.isfinite(x[chosen]).all(axis=1)]
+    weights = tempered_weights(log_weights[chosen], len(chosen) / 5)
+    fitted = on_clusters(x[chosen], weights * kish_ess(weights), _DEGREES_OF_FREEDOM, rng)
+    # Equal shares in part, so that a mode that chance has thinned is proposed more, not less.
+    shares = 0.8 * fitted.weights + 0.2 / len(fitted.weights)
+    return replace(fitted, weights=shares).defended(share=0.1, stretch=2.0)
+
+
 def from_prior(source: WeightedPrior, n: int, rng: np.random.Generator) -> tuple[Arrays, float]:
     """n rows to simulate at, and how many points the prior proposed for them."""
     prior, (rows, proposed) = source.prior, source.draw(n, rng)
-    free, discrete = prior.unconstrain(rows["point"]), prior.free_layout.discrete
-    free[:, discrete] += rng.uniform(-0.5, 0.5, (n, discrete.sum()))
-    return _located(prior, free, rows["point"], prior.constrain(free)[1]), proposed
+    free = prior.free_layout.jittered(prior.unconstrain(rows["point"]), rng)
+    located = _located(prior, free, rows["point"], prior.constrain(free)[1])
+    return located | {"log_weight": rows["log_weight"]}, proposed
 
 
 def from_proposal(

@@ -4,36 +4,44 @@ import math
 import os
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 
-from pymc_synlik.methods.abc import table as tables
+from pymc_synlik.distances.choices import BetweenSummaries, DistanceOption, parse_distance
+from pymc_synlik.distances.samples.base import SampleDistance
 from pymc_synlik.methods.abc.particles import (
     Accepted,
     join,
     nearest,
-    prefixed,
     size,
-    take,
     unprefixed,
     within,
 )
+from pymc_synlik.methods.abc.reference import (
+    ReferenceTable,
+    reference_rows,
+    reference_table,
+    stored_rows,
+)
 from pymc_synlik.methods.abc.sampler import Options, Sampler
-from pymc_synlik.methods.checkpoint import Arrays
-from pymc_synlik.methods.fingerprint import digest
 from pymc_synlik.methods.matching.matcher import read_model
-from pymc_synlik.model.problem import Problem
+from pymc_synlik.methods.run import Run
 from pymc_synlik.numerics.options import between, fits_in_memory, whole_number
+from pymc_synlik.results.groups import stamp
+from pymc_synlik.simulation.archive import Arrays
+from pymc_synlik.simulation.table import PRIOR, TableSource, concatenate
+from pymc_synlik.simulation.table_formats import table_group
+
+_USUAL_BUDGET = 100_000
 
 
 def sample_abc(
     draws: int | None = None,
-    budget: int = 100_000,
-    distance: Any = "scaled",
+    budget: int | None = None,
+    distance: DistanceOption = "scaled",
     adjust: str | None = None,
     *,
     quantile: float | None = None,
@@ -41,10 +49,10 @@ def sample_abc(
     adjust_scale: str = "unconstrained",
     adjust_variance: bool = False,
     keep_table: bool = False,
-    table: xr.DataTree | None = None,
+    table: TableSource | None = None,
     checkpoint: str | os.PathLike | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
@@ -59,8 +67,9 @@ def sample_abc(
     ----------
     draws : int, optional
         How many to keep. Pass this, `quantile` or `tolerance`; by default the nearest 1% is kept.
-    budget : int
-        A cap on all simulations, pilots and the search for θ* included.
+    budget : int, optional
+        A cap on all new simulations, pilots and the search for θ* included: by default 100,000.
+        A `table` gains rows only if this is passed, and with 0 nothing at all is simulated.
     distance : str, array_like, callable or a distance between samples
         ``"scaled"``, ``"mahalanobis"``, ``"euclidean"``, ``"manhattan"``, ``"mad"``, a weight
         matrix, ``fn(simulated, observed)``, or `MMD` and the like.
@@ -77,11 +86,12 @@ def sample_abc(
         Also correct for a spread that changes with S.
     keep_table : bool
         Keep every simulation in the result, for use as `table`.
-    table : xarray.DataTree, optional
-        An earlier result with its table, to use in place of new simulations from the prior. The
-        observed data, the distance and the tolerance may differ; the model may not.
+    table : Simulations, or what `Simulations.load` takes, optional
+        Earlier simulations from the prior, or from a known proposal. The observed data, the
+        distance and the tolerance may differ; the model may not.
     checkpoint : path-like, optional
-        A file in which the run is saved as it goes, and from which the same call resumes.
+        A file in which the run is saved as it goes, and from which the same call resumes. So does
+        one with a larger budget, another `catch` or another executor.
 
     Returns
     -------
@@ -105,12 +115,25 @@ def sample_abc(
     if draws is None and tolerance is None:
         quantile = between("quantile", 0.01 if quantile is None else quantile, 0, 1)
     draws = None if draws is None else whole_number("draws", draws)
-    budget = whole_number("budget", budget)
+    choice = parse_distance(distance)
+    problem, adds_rows = read_model(model, choice, executor), table is None or budget is not None
+    if budget is None:
+        budget = _USUAL_BUDGET if problem.has_simulators or table is None else 0
+    budget = whole_number("budget", budget, least=1 if table is None else 0)
     options = Options(budget, draws, quantile, tolerance, adjust, adjust_scale, adjust_variance)
-    problem = read_model(model, distance, random_seed, executor)
-    sampler = Rejection(problem, distance, options, bool(keep_table), table)
-    more = {"keep_table": bool(keep_table), "table": digest(*sampler.given.values())}
-    return sampler.run(random_seed is not None, checkpoint, progressbar, more)
+    run = Run(problem, budget, random_seed)
+    given = None if table is None else reference_table(run, table)
+    sampler = Rejection(
+        run, choice, options, given, keep_table=bool(keep_table), adds_rows=adds_rows
+    )
+    run.keep_table(
+        sampler.settings(),
+        checkpoint,
+        most_rows=sampler.rows_to_store,
+        whole_points=True,
+        given=given and given.rows,
+    )
+    return sampler.result(progressbar)
 
 
 @dataclass(frozen=True)
@@ -121,27 +144,20 @@ class Progress:
     ----------
     kept : tuple of rows
         Every row that may yet be accepted. None is farther than `cut`.
-    table : tuple of rows
-        The first rows, or all if the table is to be kept.
     least : float
         The least distance so far.
     """
 
     done: int = 0
     kept: tuple[Arrays, ...] = ()
-    table: tuple[Arrays, ...] = ()
     cut: float = np.inf
     least: float = np.inf
 
-    def arrays(self, metric: Arrays) -> Arrays:
-        numbers = {"numbers": np.array([self.done, self.cut, self.least])}
-        return numbers | prefixed(kept=join(self.kept), table=join(self.table), metric=metric)
-
     @classmethod
-    def of(cls, arrays: Arrays) -> "Progress":
-        done, cut, least = arrays["numbers"].tolist()
-        kept, table = ((unprefixed(arrays, name),) for name in ("kept", "table"))
-        return cls(int(done), kept, table, cut, least)
+    def of(cls, state: Arrays) -> "Progress":
+        """From the state in a checkpoint of format 1."""
+        done, cut, least = state["numbers"].tolist()
+        return cls(int(done), (unprefixed(state, "kept"),), cut, least)
 
 
 class Rejection(Sampler):
@@ -150,44 +166,64 @@ class Rejection(Sampler):
     method = "abc"
 
     def __init__(
-        self, problem: Problem, distance: Any, options: Options, keep_table: bool, table: Any
+        self,
+        run: Run,
+        distance: BetweenSummaries | SampleDistance,
+        options: Options,
+        given: ReferenceTable | None,
+        *,
+        keep_table: bool,
+        adds_rows: bool,
     ) -> None:
-        super().__init__(problem, distance, options)
-        self._group = None if table is None else tables.find_table(table, self.metric.is_raw)
-        self.given = {} if self._group is None else tables.rows_of(self._group)
-        self._noise_cost = self.metric.noise_cost(options.budget)
-        self.total = size(self.given) or self.allowance - self._noise_cost
-        self.count = options.draws or math.ceil(round((options.quantile or 0) * self.total, 6))
-        if self.given and self.count > self.total:
-            raise ValueError(f"draws is {self.count:,}, but the table has {self.total:,} rows.")
-        if (needed := self._noise_cost + max(self.count, 1) * (not self.given)) > self.allowance:
+        super().__init__(run, distance, options)
+        self.given, self._keeps_all, self._adds_rows = given, keep_table, adds_rows
+        self._n_given = 0 if given is None else len(given.rows)
+        self._verifying_cost = run.budget.spent
+        total, count = self._plan([options.budget])
+        if given is None and max(count, 1) > total:
+            needed = self.metric.noise_cost(options.budget) + max(count, 1)
             raise self.too_small(needed, "this run")
-        self._table_rows = 0 if self.metric.is_raw else tables.sample_size(problem)
-        if keep_table:
-            self._table_rows = self.total
-        width = sum(engine.pipeline.width for engine in problem.engines)
-        held = max(self._table_rows, self.count) * (width + problem.prior.layout.size)
-        fits_in_memory("The rows to keep", held, "Keep fewer, or drop keep_table.")
+        if count > total:
+            raise ValueError(f"draws is {count:,}, but the table has {total:,} rows.")
+        self.rows_to_store = np.inf if keep_table else stored_rows(self.problem)
+        held = max(total if keep_table else 0, count)
+        width = len(self.problem.column_names) + self.problem.prior.layout.size
+        fits_in_memory("The rows to keep", held * width, "Keep fewer, or drop keep_table.")
+        self.total, self.count = total, count
         self._progress = Progress(cut=self._loosest)
         self._loose: Arrays = {}  # Rows that are simulated, and not yet part of the progress.
+
+    def _plan(self, budgets: list[int]) -> tuple[int, int]:
+        """The rows of the table once the last of `budgets` is spent, and how many are kept."""
+        left = self.allowance(budgets[-1]) - self._verifying_cost - self._noise_cost(budgets[0])
+        total = self._n_given + (max(left, 0) if self._adds_rows else 0)
+        return total, self.options.draws or math.ceil(
+            round((self.options.quantile or 0) * total, 6)
+        )
+
+    def _noise_cost(self, budget: int) -> int:
+        """With a table and too small a budget for it, the noise is read from the table."""
+        cost = self.metric.noise_cost(budget if self._adds_rows else 0)
+        is_affordable = cost <= self.allowance(budget) - self._verifying_cost
+        return cost if is_affordable or self.given is None else 0
 
     @property
     def _loosest(self) -> float:
         return np.inf if self.options.tolerance is None else float(self.options.tolerance)
 
     def sample(self) -> Accepted:
-        ledger, metric = self.ledger, self.metric
-        if self._group is not None:
-            tables.check_model(self._group, ledger.fingerprint)
-        if ledger.restored:
-            self._progress = Progress.of(ledger.restored)
-            metric.restore(unprefixed(ledger.restored, "metric"))
-        while self._progress.done < self.total:
-            self._loose = rows = self._next_block()
-            if not metric.is_ready:
-                metric.fit(rows, ledger.as_problem("noise"), self._noise_cost)
-            self._progress, self._loose = self._absorb(rows), {}
-            ledger.commit(partial(self._progress.arrays, metric.state()))
+        run, metric, budgets = self.run, self.metric, self.run.record.budgets
+        self.total, self.count = self._plan(budgets)
+        if "numbers" in run.record.state:
+            self._progress = Progress.of(run.record.state)
+            metric.restore(unprefixed(run.record.state, "metric"))
+        for stage in range(len(budgets)):
+            total = self._plan(budgets[: stage + 1])[0]
+            while self._progress.done < total:
+                self._loose = rows = self._next_block(total)
+                if not metric.is_ready:
+                    metric.fit(rows, run, run.stream("noise"), self._noise_cost(budgets[0]))
+                self._progress, self._loose = self._absorb(rows), {}
         accepted = self._accepted(self.count)
         self._check(size(accepted.rows))
         return accepted
@@ -204,31 +240,42 @@ class Rejection(Sampler):
         return self._accepted(max(share, min(self.count, 20)))
 
     def more_groups(self) -> dict[str, xr.Dataset]:
-        if not size(rows := join(self._progress.table)):
+        new = self.run.table
+        is_reference = new.where(lambda stream: stream.proposal == PRIOR)
+        parts = [] if self.given is None else [self.given.rows]
+        parts.append(new.take(is_reference))
+        if not self._keeps_all:
+            parts = [part.take(slice(int(self.rows_to_store))) for part in parts]
+        table = concatenate(parts)
+        table = table.take(slice(int(min(self.rows_to_store, len(table)))))
+        if not len(table):
             return {}
-        whole = size(rows) == self._progress.done
-        return {
-            tables.GROUP: tables.table_group(self.problem, rows, self.ledger.fingerprint, whole)
+        groups = {
+            "abc_table": stamp(
+                table_group(table, "abc_table"), whole=len(table) >= self._progress.done
+            )
         }
+        pilots = [] if self.given is None else [self.given.pilots]
+        if self._keeps_all and len(others := concatenate([*pilots, new.take(~is_reference)])):
+            groups["abc_pilots"] = table_group(others, "abc_pilots")
+        return groups
 
-    def _next_block(self) -> Arrays:
+    def _next_block(self, total: int) -> Arrays:
         """More rows. The first are also the pilot, from which a distance takes its weights."""
         done, metric = self._progress.done, self.metric
-        rng, n = self.ledger.rng("block", done), min(self.block, self.total - done)
-        if not metric.is_ready and self.given:
-            n = self.total if metric.name == "mad" else n
-        elif not metric.is_ready and metric.needs_noise:
-            n = min(n, max(self.total // 5, 100))
-        if self.given:
-            return take(self.given, slice(done, done + n)) | {"key": rng.random(n)}
-        return self.simulate(self.source.draw(n, rng)[0], rng)
+        rng = self.run.stream("block", done)
+        if self.given is not None and done < self._n_given:
+            n = self._n_given if metric.name == "mad" else min(self.block, self._n_given - done)
+            return reference_rows(self.problem, self.given.rows.take(slice(done, done + n))) | {
+                "key": rng.random(n)
+            }
+        n = min(self.block, total - done)
+        if not metric.is_ready and metric.needs_noise:
+            n = min(n, max(total // 5, 100))
+        return self.simulate(self.source.draw(n, rng)[0], rng, PRIOR)
 
     def _absorb(self, rows: Arrays) -> Progress:
-        progress = self._progress
-        if (room := self._table_rows - progress.done) > 0:
-            first = {name: rows[name][:room].copy() for name in ("point", "summary", "log_weight")}
-            progress = replace(progress, table=(*progress.table, first))
-        rows = self.slim(self.measured(rows))
+        progress, rows = self._progress, self.slim(self.measured(rows))
         kept, cut = (*progress.kept, within(rows, progress.cut)), progress.cut
         if self.count and sum(map(size, kept)) > 1.5 * self.count:
             kept = (nearest(join(kept), self.count),)
@@ -241,7 +288,8 @@ class Rejection(Sampler):
         if count:
             rows = nearest(rows, count)
             tolerance = float(rows["distance"].max(initial=-np.inf))
-        return Accepted(rows, tolerance, size(rows) / self._progress.done)
+        settings = {} if self.given is None else {"table_verified": self.given.is_verified}
+        return Accepted(rows, tolerance, size(rows) / self._progress.done, settings=settings)
 
     def _check(self, n_accepted: int) -> None:
         if n_accepted >= max(self.count, 1):

@@ -3,23 +3,29 @@
 import os
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 
-from pymc_synlik.methods.abc.metric import first_fit
+from pymc_synlik.distances.choices import (
+    BetweenSummaries,
+    DistanceOption,
+    parse_distance,
+)
+from pymc_synlik.distances.samples.base import SampleDistance
+from pymc_synlik.methods.abc.metric import best_row
 from pymc_synlik.methods.abc.particles import Accepted, join, nearest, size, unprefixed
-from pymc_synlik.methods.abc.population import Population, from_prior, from_proposal
-from pymc_synlik.methods.abc.proposal import fit_proposal
+from pymc_synlik.methods.abc.population import Population, fit_proposal, from_prior, from_proposal
 from pymc_synlik.methods.abc.sampler import Options, Sampler
-from pymc_synlik.methods.checkpoint import Arrays
 from pymc_synlik.methods.matching.matcher import read_model
-from pymc_synlik.model.problem import Problem
+from pymc_synlik.methods.run import Run
 from pymc_synlik.numerics.mixture import Mixture
 from pymc_synlik.numerics.options import between, fits_in_memory, whole_number
+from pymc_synlik.results.finding import Finding, Severity
+from pymc_synlik.simulation.archive import Arrays
+from pymc_synlik.simulation.table import PRIOR
 
 # The distance takes new weights after these generations, while all rows fit in this many blocks.
 _ADAPT_AFTER, _ADAPT_BLOCKS = (0, 2, 5, 9), 4
@@ -28,7 +34,7 @@ _ADAPT_AFTER, _ADAPT_BLOCKS = (0, 2, 5, 9), 4
 def sample_abc_smc(
     draws: int = 1000,
     budget: int = 100_000,
-    distance: Any = "scaled",
+    distance: DistanceOption = "scaled",
     adjust: str | None = None,
     *,
     quantile: float = 0.5,
@@ -37,7 +43,7 @@ def sample_abc_smc(
     adjust_variance: bool = False,
     checkpoint: str | os.PathLike | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
@@ -77,24 +83,29 @@ def sample_abc_smc(
     draws, budget = whole_number("draws", draws, 10), whole_number("budget", budget)
     quantile = between("quantile", quantile, 0, 1)
     options = Options(budget, draws, quantile, tolerance, adjust, adjust_scale, adjust_variance)
-    sampler = Sequential(read_model(model, distance, random_seed, executor), distance, options)
-    return sampler.run(random_seed is not None, checkpoint, progressbar, {})
+    choice = parse_distance(distance)
+    run = Run(read_model(model, choice, executor), budget, random_seed)
+    sampler = Sequential(run, choice, options)
+    run.keep_table(sampler.settings(), checkpoint, most_rows=0, whole_points=True)
+    return sampler.result(progressbar)
 
 
 class Sequential(Sampler):
-    """Adaptive multiple importance sampling of the ABC posterior."""
+    """Adaptive multiple importance sampling (Cornuet, Marin, Mira and Robert 2012) for ABC."""
 
     method = "abc_smc"
 
-    def __init__(self, problem: Problem, distance: Any, options: Options) -> None:
-        super().__init__(problem, distance, options)
+    def __init__(
+        self, run: Run, distance: BetweenSummaries | SampleDistance, options: Options
+    ) -> None:
+        super().__init__(run, distance, options)
         assert options.draws is not None
         assert options.quantile is not None
         self.draws, self._quantile = options.draws, options.quantile
-        self._noise_cost = self.metric.noise_cost(options.budget // 3)
-        if self.draws + self._noise_cost > self.allowance:
+        self._budget = options.budget
+        if self.draws + self._noise_cost > self.allowance(options.budget):
             raise self.too_small(self.draws + self._noise_cost, "one population")
-        held = 4 * self.draws * (len(problem.observed) + problem.prior.layout.size)
+        held = 4 * self.draws * (len(self.problem.observed) + self.problem.prior.layout.size)
         fits_in_memory("The population", held, "Ask for fewer draws.")
         self._population = Population(adapting=self.metric.adapts)
         self._proposal: Mixture | None = None
@@ -102,27 +113,34 @@ class Sequential(Sampler):
 
     @property
     def _left(self) -> int:
-        return self.options.budget - self.search_cost - self.ledger.n_simulations
+        return self.allowance(self._budget) - self.run.budget.spent
+
+    @property
+    def _noise_cost(self) -> int:
+        return self.metric.noise_cost(self._budget // 3)
 
     def sample(self) -> Accepted:
-        ledger = self.ledger
-        if ledger.restored:
-            self._population = Population.of(ledger.restored)
-            self.metric.restore(unprefixed(ledger.restored, "metric"))
-        while (stopped := self._reason_to_stop()) is None:
-            self._generate()
-            ledger.commit(partial(self._population.arrays, self.metric.state()))
-        accepted = self._accepted(stopped)
+        if "numbers" in (state := self.run.record.state):
+            self._population = Population.of(state)
+            self.metric.restore(unprefixed(state, "metric"))
+        for budget in self.run.record.budgets:
+            self._budget = budget
+            while (stopped := self._reason_to_stop()) is None:
+                self._generate()
+            if stopped != "budget":
+                break
+        accepted = self._accepted(str(stopped))
         if size(accepted.rows) < self.draws:
             raise ValueError(
                 f"Only {size(accepted.rows):,} simulations gave a finite distance, and draws is "
                 f"{self.draws:,}. Narrow the prior to where the simulator works, or raise budget."
             )
         if stopped == "stalled":
-            accepted.findings.append(
+            text = (
                 f"The tolerance stalled at {accepted.tolerance:.3g}, about as near as the model "
                 "comes to the data, so the run stopped early."
             )
+            accepted.findings.append(Finding(Severity.WARNING, text))
         return accepted
 
     def so_far(self) -> Accepted | None:
@@ -144,15 +162,17 @@ class Sequential(Sampler):
 
     def _generate(self) -> None:
         population = self._population
-        rng, n = self.ledger.rng("generation", population.generation), self._next_size()
+        rng, n = self.run.stream("generation", population.generation), self._next_size()
         self._proposal = None
         if population.rows and size(current := self._nearest()) == self.draws:
             self._proposal = fit_proposal(current["free"], current["log_weight"], rng)
             rows, proposed = from_proposal(self.source, self._proposal, n, rng)
+            proposal = f"generation {population.generation}"
         else:
             rows, proposed = from_prior(self.source, n, rng)
+            proposal = PRIOR
         self._proposed_per_row = proposed / n
-        self._add(self.simulate(rows, rng))
+        self._add(self.simulate(rows, rng, proposal))
         if population.adapting:
             self._adapt()
         self._close_generation(n)
@@ -160,7 +180,7 @@ class Sequential(Sampler):
     def _next_size(self) -> int:
         """Enough simulations that `quantile` of the population survives them."""
         history, most = self._population.history, max(self.block, self.draws)
-        left = self._left - self._noise_cost * (not self.metric.is_ready)
+        left = self._left if self.metric.is_ready else self._left - self._noise_cost
         if not history:
             return max(self.draws, min(int(self.draws / self._quantile), left // 3, most))
         wanted = self.draws * (1 / self._quantile - 1)
@@ -172,6 +192,7 @@ class Sequential(Sampler):
         rows = self.slim(
             self.measured(rows) if self.metric.is_ready else rows | {"distance": distance}
         )
+        rows.pop("log_weight", None)  # That is the table's. The population weighs its own.
         rows["born"] = np.full(size(rows), self._population.generation)
         proposed = self._proposed_per_row * size(rows)
         self._population = self._population.extended(rows, self._proposal, proposed)
@@ -184,11 +205,11 @@ class Sequential(Sampler):
             not metric.needs_noise
             or generation >= _ADAPT_AFTER[-1]
             or size(rows) > _ADAPT_BLOCKS * self.block
-            or self._left < 0.6 * self.options.budget
+            or self._left < 0.6 * self._budget
         )
         is_due = (is_last or generation in _ADAPT_AFTER) and self._left >= self._noise_cost
         if is_due or not metric.is_ready:
-            metric.fit(rows, self.ledger.as_problem(f"noise {generation}"), self._noise_cost)
+            metric.fit(rows, self.run, self.run.stream(f"noise {generation}"), self._noise_cost)
             rows = self.measured(rows)
         self._population = replace(population, rows=rows, adapting=not is_last)
 
@@ -230,9 +251,9 @@ class Sequential(Sampler):
         cost = int(np.clip(history["n_simulations"][-1] // 20, 100, 500))
         if metric.is_raw or rate > 0.35 or fall > 0.1 or self._left < 10 * cost:
             return False
-        problem = self.ledger.as_problem(f"stall {self._population.generation}")
+        problem, rng = self.problem, self.run.stream(f"stall {self._population.generation}")
         thetas = rows["point"][:, problem.positions]
-        noise = first_fit(problem, thetas, rows["summary"], cost, metric.distance)[1]
+        noise = best_row(self.run, rng, thetas, rows["summary"], cost, metric.distance)[1]
         if len(noise) < 20:
             return False
         binding = noise.mean(axis=0)
@@ -243,5 +264,5 @@ class Sequential(Sampler):
         rows, history = self._nearest(), self._population.history
         details = {f"generation_{name}": ("generation", x) for name, x in history.items()}
         tolerance = float(rows["distance"].max(initial=-np.inf))
-        rate = size(rows) / self.ledger.n_simulations
+        rate = size(rows) / self.run.n_simulations
         return Accepted(rows, tolerance, rate, [], details, {"stopped": stopped})

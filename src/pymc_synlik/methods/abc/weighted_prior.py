@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_synlik.methods.abc.particles import join, take
-from pymc_synlik.methods.checkpoint import Arrays
 from pymc_synlik.model.graphs import over_rows
 from pymc_synlik.model.prior import Prior
+from pymc_synlik.simulation.archive import Arrays
 
 # Thinning by the weights keeps at least this share of the draws whose weight is not zero.
 _LEAST_SHARE = 0.01

@@ -4,16 +4,39 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import reciprocal
 from pymc_synlik.methods.emulation.surrogate import Surrogate
-from pymc_synlik.methods.run import Ledger
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.tempering import anneal
+from pymc_synlik.numerics.whitening import Whitening
+from pymc_synlik.simulation.table import ACCEPTED, Simulations
 
 # Simulations go where the likelihood raised to this power puts them: 1.6 times wider than the
 # posterior, so that the emulator is never asked to extrapolate.
 _POWER = 0.4
 _PARTICLES = 2000
+# A round that moves or shrinks the cloud by less than this has found the posterior.
+SETTLED = 0.3
+_MOST_ROUGH_FITS = 8
+# Of a larger table, a rough fit and a fine one use this many rows, unless the budget was larger.
+_MOST_ROUGH_ROWS, _MOST_FINE_ROWS = 10_000, 50_000
+
+
+def least_rows(problem: Problem) -> int:
+    """The fewest simulations for one fit: 10 (p + d + 4), for the term that needs most."""
+    draws = problem.prior.draw(50, np.random.default_rng(0))[:, problem.positions]
+    pairs = zip(problem.feeds(draws), problem.engines, strict=True)
+    return 10 * max(int(feeds.sum()) + len(engine.names) + 4 for feeds, engine in pairs)
+
+
+def rows_to_learn_from(problem: Problem, table: Simulations) -> Simulations:
+    """The rows that are independent simulations at known points, with this model's columns."""
+    thetas = table.columns("parameters", problem.parameters.labels)
+    arrays = {"parameters": thetas, "statistics": table.columns("statistics", problem.names)}
+    labels = {"parameters": problem.parameters.labels, "statistics": problem.names}
+    table = Simulations.from_parts(table.arrays | arrays, table.labels | labels, table.streams)
+    is_fair = table.where(lambda stream: stream.proposal != ACCEPTED and not stream.is_replicate)
+    is_fair &= np.isfinite(thetas).all(axis=1)
+    return table if is_fair.all() else table.take(is_fair)
 
 
 class Rounds:
@@ -21,72 +44,102 @@ class Rounds:
 
     Attributes
     ----------
-    near : (thetas, summaries), or () before the first fit
-        The simulations that the surrogate was fitted on.
+    thetas, summaries : ndarray
+        Every row so far, in the order of the table.
+    held_out : ndarray of bool
+        Those that no fit may use yet.
+    near : ndarray of int
+        Those that lay in the region of the last fit. It is empty before the first.
     """
 
     surrogate: Surrogate
 
-    def __init__(self, problem: Problem, ledger: Ledger) -> None:
-        self.problem, self.ledger, self._rng = problem, ledger, ledger.rng("rounds")
-        self._simulated: list[tuple[np.ndarray, np.ndarray]] = []
-        self.near: tuple = ()
-        prior = problem.prior
-        cloud = prior.unconstrain(prior.draw(_PARTICLES, self._rng))
-        cloud = cloud[np.isfinite(cloud).all(axis=1)]
-        # An integer is the rounding of a coordinate, so that one kind of move serves for all.
-        self._cloud = cloud + prior.free_layout.discrete * self._rng.uniform(-0.5, 0.5, cloud.shape)
+    def __init__(self, problem: Problem, rng: np.random.Generator, most_rows: int = 0) -> None:
+        self.problem, self.rng, self.least = problem, rng, least_rows(problem)
+        self.thetas = np.empty((0, problem.parameters.size))
+        self.summaries = np.empty((0, len(problem.names)))
+        self.held_out, self.near = np.empty(0, bool), np.empty(0, int)
+        self._most_rows = most_rows
+        self.restart()
+
+    def restart(self) -> None:
+        """Spread the cloud over the prior, weighted by any ordinary likelihoods."""
+        prior = self.problem.prior
+        cloud = prior.unconstrain(prior.draw(_PARTICLES, self.rng))
+        self._cloud = prior.free_layout.jittered(cloud[np.isfinite(cloud).all(axis=1)], self.rng)
         self._loglik: Callable[[np.ndarray], np.ndarray] | None = None
         if prior.others:
-            self._cloud = self._anneal(self._cloud, lambda thetas: np.zeros(len(thetas)))
-        self._loglik = lambda thetas: np.zeros(len(thetas))
+            self._cloud = self._anneal(self._cloud, _flat)
+        self._loglik = _flat
 
-    @property
-    def spent(self) -> int:
-        return sum(len(thetas) for thetas, _ in self._simulated)
+    def add(self, thetas: np.ndarray, summaries: np.ndarray, share_held_out: float = 0) -> None:
+        is_held = self.rng.random(len(thetas)) < share_held_out
+        self.held_out = np.append(self.held_out, is_held)
+        if len(self.thetas):  # A table that comes first is not copied.
+            thetas = np.concatenate([self.thetas, thetas])
+            summaries = np.concatenate([self.summaries, summaries])
+        self.thetas, self.summaries = thetas, summaries
 
-    def simulate(self, n: int, repeats: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Simulations at n points of the cloud."""
-        thetas = self._thetas(self._drawn(n, self._loglik)).repeat(repeats, axis=0)
-        self._simulated.append(
-            (thetas, self.ledger.simulate(thetas, int(self._rng.integers(2**62))))
-        )
-        return self._simulated[-1]
+    def design(self, n: int) -> np.ndarray:
+        """n points θ of the cloud, at which to simulate next."""
+        return self._thetas(self._drawn(n, self._loglik))
 
-    def advance(self, n: int, rough: bool) -> float:
-        """One round. Returns how far it moved or shrank the cloud, in units of its new size."""
-        self.simulate(n)
+    def close_in(self) -> float:
+        """Find the posterior with the rows at hand alone. Returns the last fit's `refit`."""
+        for _ in range(_MOST_ROUGH_FITS):
+            if self.refit(rough=True) < SETTLED:
+                break
+        self.refit(rough=False)
+        return self.refit(rough=False)
+
+    def refit(self, rough: bool, design: np.ndarray | None = None) -> float:
+        """Learn from the rows that lie within `design`, or else the cloud, and move the cloud.
+
+        Returns how far that moved or shrank it, in units of its new size.
+        """
         before = self._thetas(self._cloud)
-        self.refit(rough)
-        after = self._thetas(self._cloud)
-        whiten = _whitening(after)
-        old = whiten(before)
-        stretches = np.linalg.eigvalsh(np.atleast_2d(np.cov(old.T)))
-        return float(max(np.abs(old.mean(axis=0)).max(), np.abs(np.log(stretches)).max() / 2))
-
-    def refit(self, rough: bool) -> None:
-        """Learn from every simulation that lies within the cloud, and move the cloud."""
-        thetas, summaries = map(np.concatenate, zip(*self._simulated, strict=True))
-        whiten = _whitening(latest := self._simulated[-1][0])
-        reach = np.quantile(np.linalg.norm(whiten(latest), axis=1), 0.995)
-        is_near = np.linalg.norm(whiten(thetas), axis=1) <= reach * (1 + 1e-9)
-        surrogate = Surrogate(self.problem, thetas[is_near], summaries[is_near], rough)
+        near = self._within(
+            before if design is None else design, rough, is_from_table=design is None
+        )
+        used = near[~self.held_out[near]]
+        surrogate = Surrogate(self.problem, self.thetas[used], self.summaries[used], rough)
 
         def loglik(points: np.ndarray) -> np.ndarray:
             return _POWER * surrogate.loglik(points)
 
         self._cloud, self._loglik = self._anneal(self._cloud, loglik), loglik
-        self.surrogate, self.near = surrogate, (thetas[is_near], summaries[is_near])
+        self.surrogate, self.near = surrogate, near
+        old = Whitening.of(self._thetas(self._cloud))(before)
+        if not old.any():
+            return 0.0
+        stretches = np.linalg.eigvalsh(np.atleast_2d(np.cov(old.T))).clip(1e-300)
+        return float(max(np.abs(old.mean(axis=0)).max(), np.abs(np.log(stretches)).max() / 2))
 
     def posterior(self, n: int) -> np.ndarray:
         """n points of the prior's layout, drawn from the emulated posterior."""
         return self.problem.prior.constrain(self._drawn(n, self.surrogate.loglik))[0]
 
+    def share_uncovered(self, thetas: np.ndarray) -> float:
+        """The share of `thetas` that lie beyond the rows of the last fit."""
+        known = self.thetas[self.near]
+        is_inside = ((known.min(axis=0) <= thetas) & (thetas <= known.max(axis=0))).all(axis=1)
+        return float(np.mean(~(is_inside & self.surrogate.covers(thetas, share=1))))
+
+    def _within(self, region: np.ndarray, rough: bool, is_from_table: bool) -> np.ndarray:
+        """The rows in the ellipsoid of `region`, and the next nearest if a fit needs more."""
+        whitening = Whitening.of(region)
+        reach, radii = np.quantile(whitening.radius(region), 0.995), whitening.radius(self.thetas)
+        if is_from_table:
+            needed = min((3 if rough else 10) * self.least, len(radii))
+            reach = max(reach, np.partition(radii, needed - 1)[needed - 1])
+        near = np.flatnonzero(radii <= reach * (1 + 1e-9))
+        most = max(_MOST_ROUGH_ROWS if rough else _MOST_FINE_ROWS, self._most_rows)
+        return near if len(near) <= most else np.sort(self.rng.choice(near, most, replace=False))
+
     def _drawn(self, n: int, loglik: Callable | None) -> np.ndarray:
-        start = np.resize(
-            self._rng.permutation(self._cloud), (max(n, _PARTICLES), self._cloud.shape[1])
-        )
-        return self._rng.permutation(self._anneal(start, loglik))[:n]
+        shape = (max(n, _PARTICLES), self._cloud.shape[1])
+        start = np.resize(self.rng.permutation(self._cloud), shape)
+        return self.rng.permutation(self._anneal(start, loglik))[:n]
 
     def _thetas(self, cloud: np.ndarray) -> np.ndarray:
         return self.problem.prior.constrain(cloud)[0][:, self.problem.positions]
@@ -97,24 +150,18 @@ class Rounds:
 
         def ends(unconstrained: np.ndarray) -> np.ndarray:
             points, log_jacobian = prior.constrain(unconstrained)
-            base, thetas = (
-                prior.log_density(points) + log_jacobian,
-                points[:, self.problem.positions],
-            )
+            bare = prior.log_density(points) + log_jacobian
             with np.errstate(all="ignore"):
-                weighted = base + prior.log_weight(points)
-                goal = weighted + loglik(thetas) if loglik else base
-                start = (
-                    goal if current is loglik else weighted + current(thetas) if current else base
+                weighted, thetas = (
+                    bare + prior.log_weight(points),
+                    points[:, self.problem.positions],
                 )
-            return np.where(np.isnan([start, goal]), -np.inf, [start, goal])
+                laws = {x: bare if x is None else weighted + x(thetas) for x in {current, loglik}}
+            pair = np.array([laws[current], laws[loglik]])
+            return np.where(np.isnan(pair), -np.inf, pair)
 
-        return anneal(cloud, ends, self._rng)
+        return anneal(cloud, ends, self.rng)
 
 
-def _whitening(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    centre, unit = sample.mean(axis=0), reciprocal(sample.std(axis=0))
-    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov((sample * unit).T)))
-    keep = (values > 1e-12) | (values == values.max())
-    matrix = unit[:, None] * vectors[:, keep] * reciprocal(np.sqrt(values[keep]))
-    return lambda x: (x - centre) @ matrix
+def _flat(thetas: np.ndarray) -> np.ndarray:
+    return np.zeros(len(thetas))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_synlik.distances.summaries import robust_sd
 from pymc_synlik.emulator.normal import Emulator
-from pymc_synlik.estimators.loglik import successes
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.covariance import fit_normal
 from pymc_synlik.numerics.normality import shape_of
+from pymc_synlik.numerics.spread import robust_sd, successes
 from pymc_synlik.numerics.unavailable import Unavailable
+from pymc_synlik.simulation.budget import Budget
 
 FINAL_DEGREE = 4
 # A share of the reach. Beyond it the simulations are too sparse to pin a polynomial down.
@@ -28,16 +28,20 @@ class Part:
     reach: float  # The emulator is trusted this far from the centre of its points.
 
     def radius(self, thetas: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(self.emulator.basis.whiten(self.inputs(thetas)), axis=1)
+        return self.emulator.basis.whitening.radius(self.inputs(thetas))
 
     def loglik(self, thetas: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """Beyond its points a polynomial says nothing, so there the likelihood only falls away."""
-        basis, x, s = self.emulator.basis, self.inputs(thetas), self.outputs(observed)
+        centre, x, s = (
+            self.emulator.basis.whitening.centre,
+            self.inputs(thetas),
+            self.outputs(observed),
+        )
         radius = self.radius(thetas)
-        ray = (x - basis.centre) / np.maximum(radius / self.reach, 1)[:, None]
-        values = self.emulator.loglik(basis.centre + ray, s)
+        ray = (x - centre) / np.maximum(radius / self.reach, 1)[:, None]
+        values = self.emulator.loglik(centre + ray, s)
         if (out := radius > self.reach).any():
-            inside = self.emulator.loglik(basis.centre + 0.999 * ray[out], s)
+            inside = self.emulator.loglik(centre + 0.999 * ray[out], s)
             slope = (inside - values[out]) / (0.001 * self.reach)
             values[out] -= (radius[out] - self.reach) * np.maximum(slope, 2 * radius[out])
         return values
@@ -73,7 +77,7 @@ class Surrogate:
             inputs = _picker(columns, thetas[:, columns] if rough else None)
             outputs = _picker(part, good if rough else None)
             emulator = Emulator(inputs(thetas), outputs(summaries), 2 if rough else FINAL_DEGREE)
-            radii = np.linalg.norm(emulator.basis.whiten(inputs(thetas)), axis=1)
+            radii = emulator.basis.whitening.radius(inputs(thetas))
             self.parts.append(Part(emulator, inputs, outputs, float(np.quantile(radii, 0.998))))
 
     def loglik(self, thetas: np.ndarray) -> np.ndarray:
@@ -81,18 +85,35 @@ class Surrogate:
         total = sum((part.loglik(thetas, observed) for part in self.parts), np.zeros(len(thetas)))
         return np.where(np.isnan(total), -np.inf, total)
 
-    def covers(self, thetas: np.ndarray) -> np.ndarray:
-        """Whether each point lies well among those that it learnt from."""
-        return np.all([part.radius(thetas) <= _WELL_WITHIN * part.reach for part in self.parts], 0)
+    def covers(self, thetas: np.ndarray, share: float = _WELL_WITHIN) -> np.ndarray:
+        """Whether each point lies within this `share` of the reach of those that it learnt from."""
+        return np.all([part.radius(thetas) <= share * part.reach for part in self.parts], axis=0)
+
+    def colour(self, thetas: np.ndarray, white: np.ndarray) -> np.ndarray:
+        """The summary at each point that has these standardised residuals."""
+        pairs = zip(self.parts, self.problem.slices, strict=True)
+        return np.hstack([x.emulator.colour(x.inputs(thetas), white[:, part]) for x, part in pairs])
+
+    def whiten(self, thetas: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+        """The inverse of `colour`."""
+        return np.hstack(
+            [x.emulator.whiten(x.inputs(thetas), x.outputs(summaries))[0] for x in self.parts]
+        )
+
+
+class EmulatedRun:
+    """Stands in for a run: draws summaries from a surrogate's normal law, with no failures."""
+
+    def __init__(self, surrogate: Surrogate, budget: Budget) -> None:
+        self.surrogate, self.budget = surrogate, budget
+
+    def simulate(self, thetas: np.ndarray, seed: int) -> np.ndarray:
+        self.budget.spend(len(thetas))
+        shape = (len(thetas), len(self.surrogate.problem.names))
+        return self.surrogate.colour(thetas, np.random.default_rng(seed).standard_normal(shape))
 
     def replicate(self, theta: np.ndarray, n: int, seed: int) -> np.ndarray:
-        """Stands in for `Problem.replicate`, with no failures."""
-        rng, thetas = np.random.default_rng(seed), np.tile(theta, (n, 1))
-        columns = []
-        for part in self.parts:
-            white = rng.standard_normal((n, len(part.emulator.kept)))
-            columns.append(part.emulator.colour(part.inputs(thetas), white))
-        return np.hstack(columns)
+        return self.simulate(np.tile(theta, (n, 1)), seed)
 
 
 def _picker(

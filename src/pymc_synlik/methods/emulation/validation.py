@@ -1,4 +1,4 @@
-"""Check an emulator on simulations that it has not seen, several at each point.
+"""Check an emulator on simulations that it has not seen.
 
 Let z be the observed summary's whitened residual under the emulator, and e that of a simulation.
 To first order the true log synthetic likelihood exceeds the emulated one by the expectation of
@@ -6,20 +6,23 @@ To first order the true log synthetic likelihood exceeds the emulated one by the
     δ = zᵀe + ((zᵀe)² − ‖z‖² − ‖e‖² + d) / 2.
 
 So δ is a one-simulation estimate of the log importance weight, of variance (‖z‖⁴ + d) / 2. Its
-trend in θ says how far the posterior is off. Repeats at one point show structure too fine for the
-emulator, which it would otherwise pass off as noise.
+trend in θ says how far the posterior is off. Simulations at one point, or at neighbouring ones,
+show structure too fine for the emulator, which it would otherwise pass off as noise.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from pymc_synlik.distances.summaries import reciprocal
 from pymc_synlik.methods.emulation.surrogate import Surrogate
+from pymc_synlik.numerics.spread import reciprocal
+from pymc_synlik.numerics.whitening import Whitening
+from pymc_synlik.results.finding import MOST_SHIFT
 
 # What counts as wrong, once it is also beyond its own standard error: in posterior sds, as a
 # share of the posterior sd, and as a share of the summaries' noise variance.
-_SHIFT, _STRETCH, _MISFIT = 0.25, 0.2, 0.1
+_SHIFT, _STRETCH, _MISFIT = MOST_SHIFT, 0.2, 0.1
 _ERRORS = 3.5
 
 
@@ -58,6 +61,7 @@ def check(
     """`summaries` has shape (points, repeats, d), and `posterior` holds draws of θ."""
     k, repeats, _ = summaries.shape
     rows, at = summaries.reshape(k * repeats, -1), thetas.repeat(repeats, axis=0)
+    groups = np.arange(k * repeats).reshape(k, repeats) if repeats > 1 else _neighbours(thetas)
     delta, variance, misfits = np.zeros(k), np.zeros(k), []
     for part in surrogate.parts:
         emulator, x = part.emulator, part.inputs(at)
@@ -68,9 +72,7 @@ def check(
         chance = np.exp(emulator.log_success(x)).clip(0.05)
         delta += (np.where(ok, each + 1, 0) / chance - 1).reshape(k, repeats).mean(axis=1)
         variance += (((z**2).sum(axis=1) ** 2 + e.shape[1]) / (2 * chance))[::repeats] / repeats
-        misfits.append(
-            _misfit(np.where(ok[:, None], e, 0).reshape(k, repeats, -1), ok.reshape(k, repeats))
-        )
+        misfits.append(_misfit(np.where(ok[:, None], e, 0)[groups], ok[groups]))
     misfit, misfit_error = np.hstack(misfits)
     worst = int((misfit - 1.5 * _ERRORS * misfit_error).argmax())
     sd = posterior.std(axis=0)
@@ -78,6 +80,13 @@ def check(
     # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
     shift, stretch = _slope(z, delta, variance), _slope(z**2, delta, variance)
     return Check(*shift, *stretch, misfit[worst], misfit_error[worst])
+
+
+def _neighbours(thetas: np.ndarray) -> np.ndarray:
+    """Each point with its nearest other one, as rows of two positions, with no pair twice."""
+    white = Whitening.of(thetas)(thetas)
+    pairs = np.sort(KDTree(white).query(white, k=2)[1], axis=1)
+    return np.unique(pairs, axis=0)
 
 
 def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 
-from pymc_synlik.methods.matching.matcher import Matcher
 from pymc_synlik.methods.partial import or_partial
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.layout import Layout
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
-from pymc_synlik.numerics.options import fits_in_memory, whole_number
+from pymc_synlik.numerics.options import fits_in_memory, optional_budget, whole_number
 from pymc_synlik.results.groups import as_tree, leading_dim, parameter_group, stamp
 from pymc_synlik.search.binding_function import N_HALVES, BindingFunction
 
@@ -30,8 +31,9 @@ def binding(
     n_sims: int = 2000,
     *,
     jacobian: bool = True,
+    budget: int | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
@@ -48,6 +50,8 @@ def binding(
         Simulations per estimate.
     jacobian : bool
         The Jacobian takes about two more estimates for each parameter.
+    budget : int, optional
+        A cap on all simulations, which may lower `n_sims`.
 
     Returns
     -------
@@ -64,7 +68,8 @@ def binding(
     >>> abs(result.binding["mean"].values).round(1).tolist()
     [[0.0, 1.0], [2.0, 1.0]]
     """
-    problem, n_sims = Problem(model, random_seed, executor), whole_number("n_sims", n_sims, 8)
+    problem, n_sims = Problem(model, executor), whole_number("n_sims", n_sims, 8)
+    run = Run(problem, optional_budget(budget, 1), random_seed)
     points = as_points(problem.parameters, at)
     thetas, d = np.atleast_2d(points), len(problem.names)
     fits_in_memory("The covariances", 2 * len(thetas) * d**2, "Use fewer points or statistics.")
@@ -76,16 +81,21 @@ def binding(
     )
     # The user's points stand, even where the prior rules them out.
     box = replace(region.box, low=low, high=high, allows=lambda x: np.ones(len(x), bool))
-    function = BindingFunction(Matcher(problem, region).binding.simulate, box)
+    seed = run.new_seed()
+    function = BindingFunction(
+        lambda x, n: run.replicate(region.expand(x), n, seed), box, budget=run.budget
+    )
+    n_estimates = len(thetas) * (function.stencil_cost if jacobian else 1)
+    n_sims = run.budget.each_of(n_estimates, n_sims, least=8)
     results: list[dict] = []
 
-    def run() -> xr.DataTree:
+    def whole() -> xr.DataTree:
         results.extend(_estimates(function, theta, n_sims, d, jacobian) for theta in searched)
         return _result(problem, region, points, results)
 
-    with problem.working("Simulating", None, progressbar):
+    with run.working("Simulating", progressbar):
         return or_partial(
-            run, lambda: _result(problem, region, points, results) if results else None
+            whole, lambda: _result(problem, region, points, results) if results else None
         )
 
 

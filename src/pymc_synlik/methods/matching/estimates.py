@@ -28,7 +28,9 @@ def standard_errors(
     Whatever changes along one of `flat_directions` has an infinite error.
     """
     layout, p = problem.parameters, len(theta)
-    steps = np.fmax(1e-4 * np.sqrt(cov.diagonal()), 1e-8 * np.abs(theta) + 1e-300)
+    # A step must outgrow the rounding of the parameter's dtype, which may be float32.
+    rounding = max((np.finfo(x).eps for x in layout.dtypes if x.startswith("float")), default=0)
+    steps = np.fmax(0.01 * np.sqrt(cov.diagonal()), 1000 * float(rounding) * np.abs(theta) + 1e-300)
     # An integer may be an index, so it steps down, unless that would take it below 0.
     steps = np.where(layout.discrete, np.where(theta == 0, 1, -1), steps)
     identity = layout.as_floats().unpack(np.eye(p))

@@ -2,43 +2,53 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 from scipy.special import fdtrc, ndtri
 
+from pymc_synlik.distances.choices import (
+    DistanceChoice,
+    DistanceOption,
+    mahalanobis_where_defined,
+    parse_distance,
+)
 from pymc_synlik.distances.samples.base import SampleDistance
 from pymc_synlik.distances.samples.mmd import MMD, median_bandwidth
-from pymc_synlik.distances.summaries import Quadratic, independent_columns, reciprocal
-from pymc_synlik.estimators.loglik import successes
+from pymc_synlik.distances.summaries import Quadratic
 from pymc_synlik.methods.matching.estimates import estimate_values, stacked, standard_errors
 from pymc_synlik.methods.matching.matcher import Matcher, observed_sample, read_model
-from pymc_synlik.methods.matching.pseudo_true import or_best_so_far, search_groups
+from pymc_synlik.methods.matching.pseudo_true import LEAST_BUDGET, or_best_so_far, search_groups
+from pymc_synlik.methods.run import Run
+from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
-from pymc_synlik.numerics.covariance import Normal, fit_normal
-from pymc_synlik.numerics.options import between, whole_number
+from pymc_synlik.numerics.options import between, optional_budget, whole_number
+from pymc_synlik.numerics.spread import independent_columns, reciprocal, successes
 from pymc_synlik.results.groups import as_tree, observed_group
 from pymc_synlik.search.binding_function import Box, Stencil
 from pymc_synlik.search.descent import descend
 from pymc_synlik.search.minimise import Minimum
 from pymc_synlik.search.objectives import MeanDistance, Objective, WholeSample
+from pymc_synlik.simulation.budget import OutOfBudget
 
 _RESAMPLES = 200
 
 
 def minimum_distance(
     bounds: Mapping[str, tuple] | None = None,
-    distance: Any = "mahalanobis",
+    distance: DistanceOption = "mahalanobis",
     n_sims: int | None = None,
     *,
     weight_sims: int | None = None,
     ci_prob: float = 0.95,
+    budget: int | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
@@ -64,6 +74,8 @@ def minimum_distance(
         The size of the separate batch that W comes from: 20 d, and at least 1,000.
     ci_prob : float
         The level of the intervals.
+    budget : int, optional
+        A cap on all simulations, which may lower `n_sims` and `weight_sims`.
 
     Returns
     -------
@@ -80,41 +92,57 @@ def minimum_distance(
     >>> round(float(fit.standard_error["theta"]), 2)
     0.1
     """
-    if isinstance(distance, str) and distance == "synthetic":
-        raise ValueError("The distance 'synthetic' is for sl.pseudo_true. Use 'mahalanobis' here.")
-    problem = read_model(model, distance, random_seed, executor)
-    matcher = Matcher(problem, Region(problem, bounds), thorough=False)
-    n_sims = (32 if matcher.is_raw else 200) if n_sims is None else whole_number("n_sims", n_sims)
+    choice = parse_distance(distance)
+    problem = read_model(model, choice, executor)
+    run = Run(problem, optional_budget(budget, LEAST_BUDGET), random_seed)
+    matcher = Matcher(problem, Region(problem, bounds), run, run.rng)
+    n_sims = _usual_sims(problem) if n_sims is None else whole_number("n_sims", n_sims)
     between("ci_prob", ci_prob, 0, 1)
-    n_noise = matcher.noise_sims
+    fit = partial(
+        _fit, run, matcher, choice, n_sims=n_sims, n_noise=matcher.noise_sims, ci_prob=ci_prob
+    )
     if weight_sims is not None:
-        matcher.noise_sims = whole_number("weight_sims", weight_sims, 2)
-    with problem.working("Searching", None, progressbar):
-        return or_best_so_far(
-            matcher, distance, partial(_fit, matcher, distance, n_sims, n_noise, ci_prob)
+        matcher.noise_sims = run.budget.each_of(
+            4, whole_number("weight_sims", weight_sims, 2), least=2
         )
+    with run.working("Searching", progressbar):
+        return or_best_so_far(matcher, choice, fit)
+
+
+def _usual_sims(problem: Problem) -> int:
+    return 32 if problem.is_raw else 200
 
 
 def _fit(
-    matcher: Matcher, distance: Any, n_sims: int, n_noise: int, ci_prob: float, objective: Objective
+    run: Run,
+    matcher: Matcher,
+    distance: DistanceChoice,
+    objective: Objective,
+    *,
+    n_sims: int,
+    n_noise: int,
+    ci_prob: float,
 ) -> xr.DataTree:
     problem, region, binding = matcher.problem, matcher.region, matcher.binding
-    minimum = matcher.search.minimise(objective, n_sims)
-    if len(minimum.point.local.rows) != n_sims:  # The search needs more than a small B.
-        point = descend(binding, objective, binding.at(minimum.theta, n_sims))
-        minimum = replace(minimum, point=point) if point.value < np.inf else minimum
+    with run.budget.holding_back(0.4 * run.budget.left):  # For the standard errors and the test.
+        minimum = matcher.search.minimise(objective, n_sims)
+        if len(minimum.point.local.rows) > n_sims:  # The search needs more than a small B.
+            with suppress(OutOfBudget):
+                point = descend(binding, objective, binding.at(minimum.theta, n_sims))
+                minimum = replace(minimum, point=point) if point.value < np.inf else minimum
     inflation = 1 + 1 / len(minimum.point.local.good)
-    centre = binding.at(minimum.theta, max(n_sims, 32 if matcher.is_raw else 200))
-    stencil, test = binding.sharpened(binding.stencil(centre)), {}
-    if isinstance(objective, MeanDistance):
-        noise = successes(matcher.fresh(minimum.theta, n_noise))
+    noise = np.empty(0) if problem.is_raw else successes(matcher.fresh(minimum.theta, n_noise))
+    n_slopes = run.budget.each_of(binding.stencil_cost, max(n_sims, _usual_sims(problem)), least=4)
+    stencil, test = binding.sharpened(binding.stencil(binding.at(minimum.theta, n_slopes))), {}
+    if isinstance(distance, SampleDistance):
+        shifts = _bootstrap_refits(distance, matcher, stencil)
+    else:
+        assert isinstance(objective, MeanDistance)
         shifts = _refits(objective, stencil, noise, matcher.box)
         test = _overidentification(matcher, minimum, stencil, noise)
-    else:
-        shifts = _bootstrap_refits(distance, matcher, stencil)
     theta, cov = region.expand(minimum.theta), np.atleast_2d(np.cov((shifts @ region.basis).T))
     errors = standard_errors(problem, theta, inflation * cov, _flat_directions(minimum, matcher))
-    groups = search_groups(matcher, minimum, objective.name, errors)
+    groups = search_groups(run, matcher, minimum, objective.name, errors)
     groups["fit"] = groups["fit"].assign(test)
     values, z = estimate_values(problem, theta), ndtri((1 + ci_prob) / 2)
     ends = [{k: x + sign * z * errors[k] for k, x in values.items()} for sign in (-1, 1)]
@@ -140,7 +168,7 @@ def _refits(objective: MeanDistance, stencil: Stencil, noise: np.ndarray, box: B
 
 def _bootstrap_refits(distance: SampleDistance, matcher: Matcher, stencil: Stencil) -> np.ndarray:
     """Newton steps from the estimate, for resamples of the observed rows."""
-    sample, rng = observed_sample(matcher.problem), matcher.problem.rng
+    sample, rng = observed_sample(matcher.problem), matcher.rng
     pooled = [
         x.data.reshape(-1, *sample.shape[1:])
         for x in (*stencil.lows, *stencil.highs)
@@ -170,11 +198,9 @@ def _overidentification(
     reach, where b folds back or the set ends. The F law allows for Σ being estimated.
     """
     kept, m = independent_columns(noise), len(noise)
-    if not len(kept) or not isinstance(normal := fit_normal(noise[:, kept].copy()), Normal):
+    if not len(kept):
         return {}
-    root = np.zeros((len(kept), noise.shape[1]))
-    root[:, kept] = normal.whitener
-    efficient = MeanDistance(Quadratic("mahalanobis", matcher.observed, root))
+    efficient = MeanDistance(mahalanobis_where_defined(matcher.observed, noise))
     best = descend(matcher.binding, efficient, minimum.point.local)
     statistic = best.value**2 / (1 + 1 / len(best.local.good))
     is_held = minimum.on_boundary | stencil.too_coarse(matcher.box.discrete)

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 
-from pymc_synlik.distances.summaries import Quadratic, reciprocal, robust_sd
+from pymc_synlik.distances.choices import DistanceChoice, DistanceOption, parse_target
+from pymc_synlik.distances.summaries import Quadratic
 from pymc_synlik.methods.matching.estimates import Values, estimate_values
 from pymc_synlik.methods.matching.matcher import Matcher, as_summary, read_model
 from pymc_synlik.methods.partial import or_partial
+from pymc_synlik.methods.run import Run
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
-from pymc_synlik.numerics.options import whole_number
+from pymc_synlik.numerics.options import optional_budget, whole_number
+from pymc_synlik.numerics.spread import reciprocal, robust_sd
 from pymc_synlik.results.groups import as_tree, labelled, parameter_group, stamp
 from pymc_synlik.search.minimise import Minimum
 from pymc_synlik.search.objectives import MeanDistance, Objective
@@ -24,14 +28,14 @@ LEAST_BUDGET = 2000
 
 def pseudo_true(
     bounds: Mapping[str, tuple] | None = None,
-    distance: Any = "euclidean",
+    distance: DistanceOption = "euclidean",
     *,
     observed: Any = None,
     binding: Callable | None = None,
     n_sims: int | None = None,
     budget: int | None = None,
     model: pm.Model | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
@@ -72,39 +76,49 @@ def pseudo_true(
     >>> round(float(fit.estimate["theta"]), 6), round(float(fit.fit["distance"]), 6)
     (1.0, 2.0)
     """
-    problem = read_model(model, distance, random_seed, executor)
-    is_raw = problem.engines[0].pipeline.raw
-    if is_raw and not (observed is None and binding is None):
+    choice = parse_target(distance)
+    problem = read_model(model, choice, executor)
+    if problem.is_raw and not (observed is None and binding is None):
         raise ValueError("observed and binding concern summaries, which this distance ignores.")
-    n_sims = (128 if is_raw else 10_000) if n_sims is None else whole_number("n_sims", n_sims, 8)
-    allowance = np.inf
-    if budget is not None and binding is None:
-        allowance = problem.spendable(whole_number("budget", budget, LEAST_BUDGET))
+    if n_sims is None:
+        n_sims = 128 if problem.is_raw else 10_000
+    n_sims = whole_number("n_sims", n_sims, 8)
+    run = Run(
+        problem, optional_budget(budget, LEAST_BUDGET) if binding is None else None, random_seed
+    )
     if observed is not None:
         observed = as_summary(observed, problem.names, "observed")
         if not np.isfinite(observed).all():
             raise ValueError(f"observed is {observed}. Expected finite numbers.")
     known = None if binding is None else _on_vectors(problem, binding)
-    matcher = Matcher(problem, Region(problem, bounds), observed, known, allowance)
+    matcher = Matcher(
+        problem,
+        Region(problem, bounds),
+        run,
+        run.rng,
+        observed=observed,
+        known_binding=known,
+        thorough=True,
+    )
 
-    def run(objective: Objective) -> xr.DataTree:
+    def search(objective: Objective) -> xr.DataTree:
         minimum = matcher.search.minimise(objective, n_sims)
         errors = matcher.errors(objective, minimum)
-        return as_tree(search_groups(matcher, minimum, objective.name, errors))
+        return as_tree(search_groups(run, matcher, minimum, objective.name, errors))
 
-    with problem.working("Searching", budget, progressbar and binding is None):
-        return or_best_so_far(matcher, distance, run)
+    with run.working("Searching", progressbar and binding is None):
+        return or_best_so_far(matcher, choice, search)
 
 
 def or_best_so_far(
-    matcher: Matcher, distance: Any, run: Callable[[Objective], xr.DataTree]
+    matcher: Matcher, distance: DistanceChoice, search: Callable[[Objective], xr.DataTree]
 ) -> xr.DataTree:
-    """``run(objective)``, or if that is cut short the best point yet, with no errors."""
+    """``search(objective)``, or if that is cut short the best point yet, with no errors."""
     known: list[Objective] = []
 
     def whole() -> xr.DataTree:
         known.append(matcher.objective(distance))
-        return run(known[0])
+        return search(known[0])
 
     def partial() -> xr.DataTree | None:
         if not (tried := matcher.binding.finest()):
@@ -121,7 +135,7 @@ def or_best_so_far(
 
 
 def search_groups(
-    matcher: Matcher, minimum: Minimum, distance: str, errors: Values
+    run: Run, matcher: Matcher, minimum: Minimum, distance: str, errors: Values
 ) -> dict[str, xr.Dataset]:
     """The groups that describe the result of a search."""
     problem, region, effort = matcher.problem, matcher.region, matcher.search.effort
@@ -133,11 +147,11 @@ def search_groups(
             "on_boundary": bool(minimum.on_boundary.any()),
             "rank": minimum.rank,
             "identification": str(minimum.identification),
-            "n_simulations": problem.n_simulations,
-            "n_failed": problem.n_failed,
+            "n_simulations": run.n_simulations,
+            "n_failed": run.n_failed,
         }
     )
-    if not matcher.is_raw:
+    if not problem.is_raw:
         fit["observed"] = ("statistic", matcher.observed)
         fit["binding"] = ("statistic", minimum.point.local.mean)
         fit = fit.assign_coords(statistic=problem.names)

@@ -12,6 +12,7 @@ from pymc_synlik.methods.mcmc.target import Keys, Target
 from pymc_synlik.methods.mcmc.warmup import Learner, first_finite, schedule
 from pymc_synlik.model.seed import draw_seed, key_tuple
 from pymc_synlik.numerics.progress import ProgressLines, can_show_bar
+from pymc_synlik.results.finding import Finding
 
 _log = logging.getLogger("pymc")
 
@@ -42,7 +43,7 @@ class Chain:
             x = learner.search(x, starts, keys)
         self.state = target.state(x, keys)
         self._schedule = schedule(tune, target.has_context or len(self._learners) > 1)
-        self._discrete = np.flatnonzero(target.layout.discrete)
+        self._has_integers = target.layout.discrete.any()
         # Parameters, a γ that shifts the mean, and the noise hold each other back.
         self._cycles = 8 if any(site.term.robust == "mean" for site in target.sites) else 1
         self._steps = self._kept = 0
@@ -61,21 +62,20 @@ class Chain:
         """Move every kernel, and return the statistics of this draw."""
         target, rng = self.target, self.rng
         self._adapt(tune)
-        if len(self._discrete):  # An integer is the rounding of x, so its fraction is uniform.
-            x = self.state.x.copy()
-            x[self._discrete] = np.rint(x[self._discrete]) + rng.uniform(
-                -0.5, 0.5, len(self._discrete)
-            )
-            self.state = self.state._replace(x=x)
+        if self._has_integers:
+            self.state = self.state._replace(x=target.layout.jittered(self.state.x, rng))
         total, moves, renewed = 0.0, 0, 0.0
         for kernel in self.kernels * self._cycles:
-            before, counts = kernel.renewals, kernel is self.kernels[0] or bool(kernel.slots)
+            before, accepted = kernel.renewals, 0.0
             for _ in range(kernel.n_moves):
                 self.state, acceptance = kernel.move(target, self.state, rng, tune)
-                total += acceptance * counts
-            moves += kernel.n_moves * counts
+                accepted += acceptance
+            if kernel.slots or kernel is self.kernels[0]:  # The moves of γ are left out.
+                total, moves = total + accepted, moves + kernel.n_moves
             renewed += kernel.renewals - before
-        self._steps, self._kept = self._steps + 1, self._kept + (not tune)
+        self._steps += 1
+        if not tune:
+            self._kept += 1
         if not tune and self._kept % max(self._draws // warnings.SNAPSHOTS, 1) == 0:
             self._snapshots.append([self.state.estimates[i].batch.rows for i in self._keys()])
             del self._snapshots[: -warnings.SNAPSHOTS]
@@ -101,7 +101,7 @@ class Chain:
                 site.term.remember(estimate.batch)
         return values
 
-    def findings(self) -> list[str]:
+    def findings(self) -> list[Finding]:
         """After the last draw, what the user should be warned of."""
         if self._kept != self._draws or not self._kept:
             return []

@@ -11,10 +11,10 @@ from pymc_synlik.numerics.mixture import Mixture
 
 _BUFFER = 128  # Random numbers are drawn this many moves at a time.
 _MOST_MOVES = 8
-# A leap's correlation with the current point, by dimension. Landing opposite gives half as many
-# effective draws again as independent leaps for means and medians, as many for tail quantiles, and
-# a third fewer for variances. In many dimensions no fitted law is good enough for that, and leaps
-# that stay near give ten times as many.
+# A mixture move's correlation with the current point, by dimension. Landing opposite gives half as
+# many effective draws again as independent moves for means and medians, as many for tail quantiles,
+# and a third fewer for variances. In many dimensions no fitted law is good enough for that, and
+# moves that stay near give ten times as many.
 _DIMENSIONS, _CORRELATIONS = (8, 30), (-0.7, 0.7)
 # The estimate is noisiest in the tails, where a chain sticks unless proposals overshoot them.
 _WIDENING = 1.15
@@ -39,7 +39,7 @@ class Tally:
 
 @dataclass
 class Kernel:
-    """Mixes leaps across a fitted mixture with random-walk steps, with new noise or the same.
+    """Mixes moves across a fitted mixture with random-walk steps, with new noise or the same.
 
     New noise is drawn from its prior for one block of one term, so it cancels from the
     acceptance ratio (Tran, Kohn, Quiroz and Villani 2016). Keeping the noise is as valid, and
@@ -58,7 +58,7 @@ class Kernel:
     coords: np.ndarray
     terms: list[int]
     slots: list[tuple[int, int]]
-    share_independent: float = 0.6
+    share_mixture: float = 0.6
     share_new_noise: float = 0.7
     log_stride: float = 0.0
     n_moves: int = 1
@@ -71,7 +71,7 @@ class Kernel:
         self.reset()
 
     def propose_from(self, fitted: Mixture) -> None:
-        """Use `fitted` for leaps, and its local spread for the random walk."""
+        """Use `fitted` for mixture moves, and its local spread for the random walk."""
         self.proposal = replace(fitted, factors=_WIDENING * fitted.factors).defended(0.08, 1.7)
         cov = np.tensordot(fitted.weights, fitted.covs, 1)
         self._walk = np.linalg.cholesky(cov)
@@ -93,12 +93,12 @@ class Kernel:
             self._draws = self._draw_ahead(rng)
             drawn = next(self._draws)
         (u_kind, u_noise, u_slot, u_accept), key, numbers, step = drawn
-        leaps = u_kind < self.share_independent
+        uses_mixture = u_kind < self.share_mixture
         # Far in a tail only a lucky seed is accepted, and only a walk that keeps it leads back.
-        share = self.share_new_noise if leaps else min(self.share_new_noise, 0.5)
+        share = self.share_new_noise if uses_mixture else min(self.share_new_noise, 0.5)
         new_noise = bool(self.slots) and (u_noise < share or self.proposal is None)
         here, x, log_ratio = state.x[self.coords], state.x.copy(), 0.0
-        if self.proposal is not None and leaps:
+        if self.proposal is not None and uses_mixture:
             x[self.coords], log_ratio = self.proposal.overrelax(here, self._correlation, numbers)
         elif self.proposal is not None:
             x[self.coords] = here + math.exp(self.log_stride) * step
@@ -107,7 +107,7 @@ class Kernel:
         log_ratio += gain
         acceptance = math.exp(min(log_ratio, 0)) if log_ratio > -np.inf else 0.0
         if tune and self.proposal is not None:
-            self._record(leaps, new_noise, acceptance, x[self.coords] - here)
+            self._record(uses_mixture, new_noise, acceptance, x[self.coords] - here)
         if u_accept >= acceptance:
             return state, acceptance
         self.renewals += new_noise
@@ -126,19 +126,19 @@ class Kernel:
         sticks = jumps[True].max() < 0.5 * jumps[False].max()
         self.share_new_noise = 0.5 if sticks else 1.0
         new = self.share_new_noise if self.slots else 0.0
-        walk, leap = new * jumps[True] + (1 - new) * jumps[False]
-        self.share_independent = float(np.clip(leap**2 / (leap**2 + walk**2), 0.1, 0.92))
-        jump = self.share_independent * leap + (1 - self.share_independent) * walk
+        walk, across = new * jumps[True] + (1 - new) * jumps[False]
+        self.share_mixture = float(np.clip(across**2 / (across**2 + walk**2), 0.1, 0.92))
+        jump = self.share_mixture * across + (1 - self.share_mixture) * walk
         # Enough moves that a default run of PyMC has a useful effective size.
         self.n_moves = math.ceil(min(1.25 / jump, _MOST_MOVES) / cycles)
         self.renewals = 0
 
-    def _record(self, leaps: bool, new: bool, acceptance: float, jump: np.ndarray) -> None:
-        tally, white = self.tallies[leaps, new], self._whitener @ jump
+    def _record(self, uses_mixture: bool, new: bool, acceptance: float, jump: np.ndarray) -> None:
+        tally, white = self.tallies[uses_mixture, new], self._whitener @ jump
         tally.moves += 1
         tally.acceptance += acceptance
         tally.jump += acceptance * min(float(white @ white), 8.0)
-        if not leaps and not new:
+        if not uses_mixture and not new:
             # Noise caps the acceptance at any stride, so the aim is relative to that cap.
             cap = max(min(1.0, 1.5 * self.tallies[True, False].rate), 0.4)
             aim = cap * (0.23 + 0.2 / len(jump))
@@ -149,7 +149,8 @@ class Kernel:
         uniforms = rng.random((_BUFFER, 4)).tolist()
         keys = rng.integers(2**32, size=_BUFFER).tolist()
         if self.proposal is None:
-            return zip(uniforms, keys, *[[None] * _BUFFER] * 2, strict=True)
+            unused = [None] * _BUFFER
+            return zip(uniforms, keys, unused, unused, strict=True)
         numbers, p = self.proposal.randomness(_BUFFER, rng), len(self.coords)
         steps = rng.standard_normal((_BUFFER, p)) @ self._walk.T * (2.38 / math.sqrt(p))
         return zip(uniforms, keys, numbers, steps, strict=True)

@@ -210,10 +210,12 @@ def _fit_curvature(density: LogDensity, mode: Mode, rng: np.random.Generator) ->
         step = axes @ (axes.T @ fit.gradient / curvatures)
         step *= min(1, (1 + np.sqrt(p)) / max(float(np.linalg.norm(step)), 1e-300))
         root = factor @ axes / np.sqrt(curvatures)
+        cov = root @ root.T
+        cov += 1e-10 * np.diag(cov.diagonal())  # Rounding must not make a narrow ridge singular.
         mean, height = mode.mean + factor @ step, density(mode.mean + factor @ step)
         if height < mode.height - 2 - 2 * min(noise, 2):
             mean, height = mode.mean, mode.height
-        mode = Mode(mean, root @ root.T, height, noise)
+        mode = Mode(mean, cov, height, noise)
         if np.abs(np.log(curvatures)).max() < 1.2 and np.linalg.norm(step) < np.sqrt(p):
             break
     return mode

@@ -1,30 +1,28 @@
 """The step method that `pm.sample` picks for the variables that feed a simulator."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning
-from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.compound import Competence
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
-from rich.progress import TextColumn
-from rich.table import Column
 
 from pymc_synlik.methods.mcmc.chain import Chain
 from pymc_synlik.methods.mcmc.target import Target
 from pymc_synlik.methods.mcmc.warmup import MOST_STARTS, first_finite
 from pymc_synlik.methods.mcmc.warnings import advice
 from pymc_synlik.model.prior import Prior
-from pymc_synlik.model.pymc_internals import model_being_sampled
+from pymc_synlik.model.pymc_internals import StepThatCounts, model_being_sampled
 from pymc_synlik.model.roles import pseudo_marginal_variables
 from pymc_synlik.numerics.threads import one_blas_thread
 
 
-class PseudoMarginal(BlockedStep):
+class PseudoMarginal(StepThatCounts):
     """Pseudo-marginal Metropolis–Hastings that finds the posterior and tunes itself.
 
     `pm.sample` picks it for the variables that feed a simulator. It samples the prior times the
@@ -40,7 +38,6 @@ class PseudoMarginal(BlockedStep):
     name = "pseudo_marginal"
     default_blocked = True
     default_tune_steps = 200
-    _state_class = StepMethodState
     stats_dtypes_shapes: ClassVar[dict] = {
         "synlik_acceptance": (np.float64, []),
         "log_synthetic_likelihood": (np.float64, []),
@@ -100,17 +97,6 @@ class PseudoMarginal(BlockedStep):
         found = self._chain.findings()
         stats["warning"] = advice(self._run, found) if found else None
         return point | self._chain.values(point, self._shares_model), [stats]
-
-    @staticmethod
-    def _progressbar_config(n_chains: int = 1) -> tuple[list, dict]:
-        column = TextColumn(
-            "{task.fields[total_simulations]:,}", table_column=Column("Simulations", ratio=1)
-        )
-        return [column], {"total_simulations": [0] * n_chains}
-
-    @staticmethod
-    def _make_progressbar_update_functions() -> tuple[Callable]:
-        return (lambda stats: {"total_simulations": stats["total_simulations"]},)
 
 
 def _starts(model: pm.Model, target: Target, point: dict[str, np.ndarray]) -> np.ndarray:

@@ -171,6 +171,11 @@ class Target:
     def outputs(self, x: np.ndarray) -> np.ndarray:
         return self._function(x, *self._context)
 
+    def arguments(self, points: np.ndarray) -> list[np.ndarray]:
+        """For each term, its moving inputs at each of `points`."""
+        inputs = np.array([self.outputs(x.copy())[1:] for x in points])
+        return [inputs[:, self._owner == i] for i in range(len(self.sites))]
+
     def changed(self, before: np.ndarray, after: np.ndarray) -> set[int]:
         """The terms whose inputs differ between two results of `outputs`."""
         return set(self._owner[before[1:] != after[1:]].tolist())

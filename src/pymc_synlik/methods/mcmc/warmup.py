@@ -7,8 +7,9 @@ import numpy as np
 from pymc_synlik.methods.mcmc.kernel import Kernel
 from pymc_synlik.methods.mcmc.modes import LogDensity, Mode, climb, find_modes, modes_over_integers
 from pymc_synlik.methods.mcmc.target import Keys, Target
-from pymc_synlik.numerics.mixture import Mixture, grow, kish_ess, tempered_weights
+from pymc_synlik.numerics.mixture import Mixture, grow
 from pymc_synlik.numerics.quadratic import n_coefficients
+from pymc_synlik.numerics.weights import kish_ess, tempered_weights
 from pymc_synlik.simulation.errors import SimulatorError
 
 # Draws from the prior that may be tried for one with a finite posterior, and how many of them
@@ -172,7 +173,8 @@ def _common_values(draws: np.ndarray, discrete: np.ndarray) -> list[tuple[int, f
 def schedule(tune: int, moves_with_others: bool) -> dict[int, list[Callable]]:
     """What each learner does before which tuning step. Step 0 follows the search."""
     if not moves_with_others:
-        return {0: [Learner.finish], tune // 2 or -1: [Learner.reconsider]}
+        halfway = {tune // 2: [Learner.reconsider]} if tune >= 2 else {}
+        return {0: [Learner.finish], **halfway}
     plan: dict[int, list[Callable]] = {}
     for share, action in [
         (0.05, Learner.follow),

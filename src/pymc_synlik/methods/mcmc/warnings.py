@@ -8,13 +8,14 @@ from pymc.stats.convergence import SamplerWarning, WarningType
 from scipy.special import fdtrc
 
 from pymc_synlik.estimators.gaussian import Gaussian
-from pymc_synlik.estimators.loglik import successes
 from pymc_synlik.methods.mcmc.kernel import Kernel
 from pymc_synlik.methods.mcmc.target import Site
 from pymc_synlik.numerics.covariance import fit_normal
 from pymc_synlik.numerics.normality import shape_of
+from pymc_synlik.numerics.spread import successes
 from pymc_synlik.numerics.unavailable import Unavailable
-from pymc_synlik.results.groups import LEAST_RENEWALS
+from pymc_synlik.results.finding import Finding, Severity
+from pymc_synlik.results.mixing import LEAST_RENEWALS
 
 SNAPSHOTS = 20
 
@@ -24,7 +25,7 @@ def findings(
     snapshots: Sequence[Sequence[np.ndarray]],
     kernels: Sequence[Kernel],
     draws: int,
-) -> list[str]:
+) -> list[Finding]:
     """What is amiss, given each term's simulated summaries at a few of the draws."""
     found = []
     for site, batches in zip(sites, zip(*snapshots, strict=True), strict=False):
@@ -52,7 +53,7 @@ def findings(
             "the likelihood's estimate is so noisy that a chain kept the same simulation noise, "
             "so chains may disagree and the posterior may be too narrow"
         )
-    return found
+    return [Finding(Severity.WARNING, text) for text in found]
 
 
 class _Advice(str):
@@ -61,9 +62,9 @@ class _Advice(str):
     run: int
 
 
-def advice(run: int, found: list[str]) -> SamplerWarning:
+def advice(run: int, found: list[Finding]) -> SamplerWarning:
     message = _Advice(
-        f"Synthetic likelihood: {'; '.join(found)}. "
+        f"Synthetic likelihood: {'; '.join(map(str, found))}. "
         "Run sl.report(sl.diagnose(idata)) to see why, and what to do."
     )
     message.run = run

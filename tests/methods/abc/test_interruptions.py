@@ -1,8 +1,3 @@
-import os
-import signal
-import subprocess
-import sys
-
 import numpy as np
 import pymc as pm
 import pytest
@@ -71,39 +66,6 @@ def test_an_unseeded_run_takes_the_seed_of_its_checkpoint(sampler, fragile, tmp_
     xr.testing.assert_identical(first, second)
 
 
-SCRIPT = """
-import itertools, os, signal, sys, time
-import pymc as pm
-import pymc_synlik as sl
-
-calls = itertools.count()
-
-def simulate(rng, theta, size):
-    if (call := next(calls)) == 1500 and os.environ.get("CRASH"):
-        time.sleep(1.1)  # Makes a save due.
-    if call == 2500 and os.environ.get("CRASH"):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return rng.normal(theta, 1, size)
-
-def run(path):
-    with pm.Model():
-        sl.SyntheticLikelihood("y", simulate, pm.Normal("theta"), observed=[1.0])
-        return sl.sample_abc(50, 4000, checkpoint=path, random_seed=1, progressbar=False)
-
-if __name__ == "__main__":
-    run(sys.argv[1])
-"""
-
-
-def test_a_killed_process_is_resumed_by_another(tmp_path):
-    command = [sys.executable, "-c", SCRIPT, tmp_path / "run"]
-    assert subprocess.run(command, env=os.environ | {"CRASH": "1"}).returncode == -signal.SIGKILL
-    exec(SCRIPT, script := {"__name__": "script"})
-    resumed = script["run"](tmp_path / "run")
-    assert next(script["calls"]) < 2600
-    xr.testing.assert_identical(resumed, script["run"](None))
-
-
 def test_another_runs_checkpoint_is_refused(rejection, observe, tmp_path):
     def run(value=0, prior_sd=1, noise_sd=1, **options):
         with pm.Model():
@@ -119,6 +81,7 @@ def test_another_runs_checkpoint_is_refused(rejection, observe, tmp_path):
         ({"draws": 20}, "draws"),
         ({"distance": np.array([2.0])}, "distance"),
         ({"random_seed": 2}, "random_seed"),
+        ({"budget": 400}, "budget"),
     ]:
         with pytest.raises(ValueError, match=f"differs in: {what}"):
             run(**options)
