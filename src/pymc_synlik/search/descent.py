@@ -30,14 +30,16 @@ def descend(
     free: np.ndarray | None = None,
     most_steps: int = 30,
     known: Sequence[Point] = (),
+    stencil: Stencil | None = None,
 ) -> Point:
     """The local minimum below `start`, moving only the `free` coordinates.
 
-    A descent that is about to reach one of the `known` minima ends there.
+    A descent that is about to reach one of the `known` minima ends there. A `stencil` at `start`
+    spares making the first one.
     """
     box, n = binding.box, len(start.rows)
     free = (box.width > 0) & (True if free is None else free)
-    here, value, stencil = start, objective(start), None
+    here, value = start, objective(start)
     radius, achieved = 0.25, 0.0
     try:
         for _ in range(most_steps * (10 if binding.exact else 1) if value < np.inf else 0):

@@ -139,7 +139,7 @@ def _fit(
     else:
         assert isinstance(objective, MeanDistance)
         shifts = _refits(objective, stencil, noise, matcher.box)
-        test = _overidentification(matcher, minimum, stencil, noise)
+        test = _overidentification(matcher, objective, minimum, stencil, noise)
     theta, cov = region.expand(minimum.theta), np.atleast_2d(np.cov((shifts @ region.basis).T))
     errors = standard_errors(problem, theta, inflation * cov, _flat_directions(minimum, matcher))
     groups = search_groups(run, matcher, minimum, objective.name, errors)
@@ -190,7 +190,7 @@ def _bootstrap_refits(distance: SampleDistance, matcher: Matcher, stencil: Stenc
 
 
 def _overidentification(
-    matcher: Matcher, minimum: Minimum, stencil: Stencil, noise: np.ndarray
+    matcher: Matcher, objective: Objective, minimum: Minimum, stencil: Stencil, noise: np.ndarray
 ) -> dict[str, float]:
     """Hansen's (1982) test: the least squared Mahalanobis distance near the estimate, for any W.
 
@@ -201,7 +201,11 @@ def _overidentification(
     if not len(kept):
         return {}
     efficient = MeanDistance(mahalanobis_where_defined(matcher.observed, noise))
-    best = descend(matcher.binding, efficient, minimum.point.local)
+    # An estimate that is efficient already differs only by the error of its own weights.
+    most_steps = 1 if objective.name == efficient.name else 30
+    best = descend(
+        matcher.binding, efficient, minimum.point.local, most_steps=most_steps, stencil=stencil
+    )
     statistic = best.value**2 / (1 + 1 / len(best.local.good))
     is_held = minimum.on_boundary | stencil.too_coarse(matcher.box.discrete)
     df = len(kept) - max(minimum.rank - int(is_held.sum()), 0)
