@@ -137,6 +137,11 @@ def diagnose(
 
 def _refuse_unsuitable(idata: xr.DataTree, problem: Problem) -> None:
     check_same_data(idata, problem)
+    if not problem.has_simulators and method_of(idata) != Method.EMULATOR:
+        raise ValueError(
+            "A term has no simulator, so only a result of sl.sample_emulated can be diagnosed. "
+            "Call it on the same table, with a budget of 0."
+        )
     if method_of(idata) == Method.MINIMUM_DISTANCE and settings_of(idata["fit"]).get("partial"):
         raise ValueError("This search was cut short and has no standard errors. Run it again.")
     p, d = problem.parameters.size, len(problem.names)

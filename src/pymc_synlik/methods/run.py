@@ -16,7 +16,7 @@ import numpy as np
 from pymc.util import RandomGenerator, get_random_generator
 
 from pymc_synlik.methods.fingerprint import fingerprint
-from pymc_synlik.methods.resuming import resume
+from pymc_synlik.methods.stored import resume
 from pymc_synlik.methods.verification import Stale, verify
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.options import fits_in_memory

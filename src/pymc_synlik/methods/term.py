@@ -9,9 +9,10 @@ from concurrent.futures import Executor
 from typing import Any
 
 import pymc as pm
+from numpy.typing import ArrayLike
 from pymc.step_methods import STEP_METHODS
 from pytensor.graph import Variable
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pymc_synlik.estimators.base import Estimator
 from pymc_synlik.estimators.gradient import has_gradient
@@ -62,8 +63,8 @@ def _log_density(op: SyntheticRV, values: list, *inputs: Variable, **kwargs: Any
 def SyntheticLikelihood(
     name: str,
     simulator: Callable | Differentiable | None,
-    *params: Any,
-    observed: Any,
+    *params: TensorLike,
+    observed: ArrayLike | Variable,
     summary: Callable | ReadySummary | None = None,
     n_sims: int | None = None,
     estimator: Estimator | None = None,

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pytensor.graph import Variable
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pymc_synlik.estimators.gaussian import Gaussian
 from pymc_synlik.estimators.robust import Kind
@@ -58,10 +59,10 @@ def _log_density(op: IdealRV, values: list, *inputs: Variable, **kwargs: Any) ->
 
 def IdealSyntheticLikelihood(
     name: str,
-    mean: Any,
-    cov: Any,
+    mean: TensorLike,
+    cov: TensorLike,
     *,
-    observed: Any,
+    observed: ArrayLike | Variable,
     summary: Callable | ReadySummary | None = None,
     simulator: Callable | None = None,
     params: Sequence = (),

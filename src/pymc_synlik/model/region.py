@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -48,7 +47,7 @@ class Region:
     def __init__(
         self,
         problem: Problem,
-        bounds: Mapping[str, Any] | None = None,
+        bounds: Mapping[str, tuple] | None = None,
         cover: np.ndarray | None = None,
         within: np.ndarray | None = None,
     ) -> None:
@@ -96,7 +95,7 @@ class Region:
         """θ from its searched coordinates, along the last axis."""
         return searched @ self.basis + self._offset
 
-    def _read(self, bounds: Mapping[str, Any]) -> np.ndarray:
+    def _read(self, bounds: Mapping[str, tuple]) -> np.ndarray:
         layout = self._problem.parameters
         limits = np.full((2, layout.size), np.nan)
         for name, pair in bounds.items():
@@ -186,7 +185,7 @@ class Region:
                 self._offset[row[-1]] = _SUMS[self._transform_name(name) or ""]
         self.searched, self.basis = np.flatnonzero(searched), basis[searched]
 
-    def _constraints(self, bounds: Mapping[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    def _constraints(self, bounds: Mapping[str, tuple]) -> Callable[[np.ndarray], np.ndarray]:
         """Rules out points where a potential, or a prior that links parameters, is zero."""
         problem, prior = self._problem, self._problem.prior
         simplexes = [x for x in problem.parameters.names if self._transform_name(x) == "simplex"]

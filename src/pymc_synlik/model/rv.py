@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.model.fgraph import ModelObservedRV
 from pymc.pytensorf import extract_obs_data
 from pytensor.graph import Apply, FunctionGraph, Variable, ancestors
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pymc_synlik.model.ops import ObservedSummary, SimulatedData, SimulatedSummaries, wide
 from pymc_synlik.model.pymc_internals import (
@@ -112,7 +113,7 @@ def refuse_potentials_on_noise(model: pm.Model) -> None:
             )
 
 
-def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarray]:
+def observed_tensor(name: str, observed: ArrayLike | Variable) -> tuple[TensorVariable, np.ndarray]:
     """The observed data as a tensor, and its present values."""
     if isinstance(observed, Variable):
         data, values = wide(observed), widen(np.array(extract_obs_data(observed)))
@@ -124,7 +125,7 @@ def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarra
     return data, values
 
 
-def as_parameter(name: str, value: Any) -> TensorVariable:
+def as_parameter(name: str, value: TensorLike) -> TensorVariable:
     """A model variable, a constant, or nested lists of them, as one tensor."""
     if isinstance(value, Variable):
         return wide(value)
@@ -147,7 +148,7 @@ def parameter_labels(params: Sequence) -> tuple[str, ...]:
     )
 
 
-def check_robust(robust: str | None, prior: Any) -> None:
+def check_robust(robust: str | None, prior: TensorVariable | None) -> None:
     one_of("robust", robust, (None, "mean", "variance"))
     if prior is not None and not (robust and isinstance(prior, Variable) and not prior.name):
         raise ValueError(
@@ -156,7 +157,9 @@ def check_robust(robust: str | None, prior: Any) -> None:
         )
 
 
-def declare_gamma(name: str, robust: str, prior: Any, statistics: list[str]) -> TensorVariable:
+def declare_gamma(
+    name: str, robust: str, prior: TensorVariable | None, statistics: list[str]
+) -> TensorVariable:
     """The adjustment γ of a robust term, one element for each statistic."""
     model = pm.modelcontext(None)
     if prior is None:

@@ -26,6 +26,11 @@ class Judge:
     rounding: float
     errors: float = ERRORS
 
+    @property
+    def _strict(self) -> "Judge":
+        """For moving the answer. That goes to the very edge of what ties, so little may tie."""
+        return replace(self, errors=min(self.errors, 0.25))
+
     def worse(self, local: Local, than: Local, by: float = 0) -> bool:
         """Whether the objective is higher at `local`, by more than `by` and its own error."""
         objective = self.objective
@@ -82,7 +87,8 @@ class Judge:
                 )
                 if (tied := next(filter(None, tries), None)) is not None:
                     met += [least, tied]
-                    least = min(least, tied, key=lambda point: point.theta[j])
+                    if not self._strict.worse(tied.local, best.local):
+                        least = min(least, tied, key=lambda point: point.theta[j])
                     least = self._least_along(least, j, best)
         except OutOfBudget:
             pass
@@ -101,10 +107,8 @@ class Judge:
         """Bisect for the least value of coordinate j that still ties."""
         box = self.binding.box
         untied, x = box.low[j], box.low[j]
-        # Bisection ends on the very edge of what ties, so here a tie is held to one error.
-        strict = replace(self, errors=min(self.errors, 1))
         for _ in range(24 if self.binding.exact else 9):
-            if (found := strict._pinned(tied, j, x, best, screen=False)) is None:
+            if (found := self._strict._pinned(tied, j, x, best, screen=False)) is None:
                 untied = x
             else:
                 tied = found

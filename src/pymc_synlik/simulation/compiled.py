@@ -51,7 +51,7 @@ def simulator_loop(simulator: Callable) -> Callable:
 
     @njit(nogil=True)
     def loop(
-        rng: Any,
+        rng: np.random.Generator,
         state: np.ndarray,
         seeds: np.ndarray,
         params: tuple,

@@ -1,6 +1,6 @@
 """One piece of work: simulate, put in the gaps, apply the condition, summarise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -55,11 +55,11 @@ class Recipe:
         name: str,
         simulator: Any,
         labels: tuple[str, ...],
-        summary: Any = None,
-        given: Any = None,
-        catch: Any = (),
-        timeout: Any = None,
-        batch_size: Any = None,
+        summary: Callable | ReadySummary | None = None,
+        given: Callable | None = None,
+        catch: type[Exception] | Sequence[type[Exception]] = (),
+        timeout: float | None = None,
+        batch_size: int | None = None,
     ) -> "Recipe":
         """A recipe from a user's options, each checked."""
         if simulator is None:

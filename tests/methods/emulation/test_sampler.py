@@ -123,3 +123,12 @@ def test_interrupted_resumed_and_shared_out(tmp_path):
 def test_refuses_what_it_would_ignore():
     with sl.examples.normal.model(robust="mean"), pytest.raises(ValueError, match="robust='mean'"):
         sl.sample_emulated(5000)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_posterior_on_one_whole_number(toy, seed):
+    with pm.Model():
+        toy(1.0 * pm.Poisson("a", 20), 21, sd=0.05)
+        idata = sl.sample_emulated(3000, random_seed=seed, progressbar=False)
+    assert (idata.posterior["a"] == 21).all()

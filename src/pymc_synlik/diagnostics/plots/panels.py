@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -56,17 +57,21 @@ class Panels:
             for axes in self.collection.viz["figure"].item().axes:
                 axes.locator_params(axis="x", nbins=5)  # More would overlap in a small panel.
 
-    def line(self, x: Any, y: Any, series: str | None = None, **style: Any) -> None:
+    def line(self, x: ArrayLike, y: ArrayLike, series: str | None = None, **style: Any) -> None:
         self._draw("line_xy", "plot_axis", {"x": x, "y": y}, series, style)
 
-    def points(self, x: Any, y: Any, series: str | None = None, **style: Any) -> None:
+    def points(self, x: ArrayLike, y: ArrayLike, series: str | None = None, **style: Any) -> None:
         self._draw("scatter_xy", "plot_axis", {"x": x, "y": y}, series, style)
 
-    def band(self, x: Any, low: Any, high: Any, series: str | None = None) -> None:
+    def band(
+        self, x: ArrayLike, low: ArrayLike, high: ArrayLike, series: str | None = None
+    ) -> None:
         parts = {"x": x, "y_bottom": low, "y_top": high}
         self._draw("fill_between_y", "kwarg", parts, series, {"alpha": 0.25})
 
-    def rule(self, at: Any, series: str | None = None, vertical: bool = True, **style: Any) -> None:
+    def rule(
+        self, at: ArrayLike, series: str | None = None, vertical: bool = True, **style: Any
+    ) -> None:
         data = xr.Dataset({"value": ("panel", np.broadcast_to(at, self._count))})
         self._map("vline" if vertical else "hline", data, series, style)
 

@@ -19,7 +19,7 @@ def size(rows: Arrays) -> int:
     return len(rows["point"]) if rows else 0
 
 
-def take(rows: Arrays, index: Any) -> Arrays:
+def take(rows: Arrays, index: np.ndarray | slice) -> Arrays:
     return {name: column[index] for name, column in rows.items()}
 
 

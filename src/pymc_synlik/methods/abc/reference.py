@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from scipy.stats import ks_2samp
 
+from pymc_synlik.methods.abc.particles import size
 from pymc_synlik.methods.abc.sampler import most_rows
 from pymc_synlik.methods.fingerprint import fingerprint
-from pymc_synlik.methods.given_table import read_table
 from pymc_synlik.methods.run import Run
+from pymc_synlik.methods.stored import read_table
 from pymc_synlik.model.prior import Prior
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.numerics.weights import weighted_sd
+from pymc_synlik.results.finding import Finding, Severity
 from pymc_synlik.results.groups import settings_of
 from pymc_synlik.simulation.archive import Arrays
 from pymc_synlik.simulation.table import (
@@ -40,11 +43,28 @@ _MUST_AGREE = (
 
 
 class ReferenceTable(NamedTuple):
-    """`rows` have their weights as ``log_weight``. `pilots` are the others, kept to verify by."""
+    """`rows` have their weights as ``log_weight``. `pilots` are the others, kept to verify by.
+
+    `cuts`, of shape (2, p), are where the rows of a user's proposal end though the prior goes on.
+    """
 
     rows: Simulations
     pilots: Simulations
     is_verified: bool
+    cuts: np.ndarray
+
+    def uncovered(self, prior: Prior, accepted: Arrays) -> list[Finding]:
+        """No weight makes up for a part of the posterior that was never proposed."""
+        if not size(accepted):
+            return []
+        points, weights = accepted["point"], softmax(accepted["log_weight"])
+        room = (self.cuts - weights @ points) * [[-1], [1]]
+        if not (is_cut := (room < 2 * weighted_sd(points, weights)).any(axis=0)).any():
+            return []
+        label = prior.layout.labels[is_cut.argmax()]
+        text = f"A proposal in the table does not cover the posterior of {label}."
+        step = "Leave out its rows, or use sl.sample_emulated, which takes any design."
+        return [Finding(Severity.PROBLEM, text, step)]
 
 
 def stored_rows(problem: Problem) -> int:
@@ -81,9 +101,26 @@ def reference_table(run: Run, source: TableSource) -> ReferenceTable:
             "sl.sample_emulated takes any design."
         )
     rows = _weighed(problem, table if is_usable.all() else table.take(is_usable))
-    return ReferenceTable(
-        rows, table.take(table.where(lambda x: x.proposal == CLOSING)), is_verified
-    )
+    pilots = table.take(table.where(lambda stream: stream.proposal == CLOSING))
+    return ReferenceTable(rows, pilots, is_verified, _cuts(problem.prior, table))
+
+
+def _cuts(prior: Prior, table: Simulations) -> np.ndarray:
+    cuts = np.full((2, prior.layout.size), np.inf) * [[-1], [1]]
+    for number, stream in enumerate(table.streams):
+        if stream.proposal == KNOWN and (part := table.arrays["stream"] == number).any():
+            points = table.columns("parameters", prior.layout.labels)[part]
+            low, high, draws = points.min(axis=0), points.max(axis=0), _prior_draws(prior)
+            cuts[0] = np.where((draws < low).mean(axis=0) > 0.01, np.maximum(cuts[0], low), cuts[0])
+            cuts[1] = np.where(
+                (draws > high).mean(axis=0) > 0.01, np.minimum(cuts[1], high), cuts[1]
+            )
+    return cuts
+
+
+def _prior_draws(prior: Prior) -> np.ndarray:
+    draws = prior.draw(5000 if prior.draws_in_batches else 500, np.random.default_rng(0))
+    return draws[prior.log_weight(draws) > -np.inf]
 
 
 def _weighed(problem: Problem, table: Simulations) -> Simulations:
@@ -113,11 +150,10 @@ def _weighed(problem: Problem, table: Simulations) -> Simulations:
 
 def _refuse_other_law(prior: Prior, points: np.ndarray) -> None:
     """A Kolmogorov–Smirnov test, so strict that only a plain mistake fails it."""
-    draws = prior.draw(5000 if prior.draws_in_batches else 500, np.random.default_rng(0))
-    draws = draws[prior.log_weight(draws) > -np.inf]
+    draws = _prior_draws(prior)
     if not (len(draws) and len(points)):
         return
-    p_values = ks_2samp(points[-20_000:], draws, axis=0, method="asymp").pvalue
+    p_values = ks_2samp(points[:: len(points) // 20_000 + 1], draws, axis=0, method="asymp").pvalue
     if p_values.min() * len(p_values) < 1e-7:
         raise ValueError(
             f"The table says that its rows are from the prior, but its values of "

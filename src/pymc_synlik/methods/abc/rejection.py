@@ -288,8 +288,11 @@ class Rejection(Sampler):
         if count:
             rows = nearest(rows, count)
             tolerance = float(rows["distance"].max(initial=-np.inf))
-        settings = {} if self.given is None else {"table_verified": self.given.is_verified}
-        return Accepted(rows, tolerance, size(rows) / self._progress.done, settings=settings)
+        accepted = Accepted(rows, tolerance, size(rows) / self._progress.done)
+        if self.given is not None:
+            accepted.settings["table_verified"] = self.given.is_verified
+            accepted.findings += self.given.uncovered(self.problem.prior, rows)
+        return accepted
 
     def _check(self, n_accepted: int) -> None:
         if n_accepted >= max(self.count, 1):

@@ -12,10 +12,15 @@ from pymc_synlik.distances.choices import BetweenSummaries
 from pymc_synlik.distances.samples.base import SampleDistance
 from pymc_synlik.methods.abc import particles
 from pymc_synlik.methods.abc.adjust import Adjustment, check_adjustable, search_cost
-from pymc_synlik.methods.abc.findings import degenerate, failures, like_the_prior
+from pymc_synlik.methods.abc.findings import (
+    ToleranceCheck,
+    degenerate,
+    failures,
+    like_the_prior,
+    refuse_quiet_simulations,
+)
 from pymc_synlik.methods.abc.metric import Metric
 from pymc_synlik.methods.abc.particles import Accepted
-from pymc_synlik.methods.abc.tolerance import ToleranceCheck, refuse_quiet_simulations
 from pymc_synlik.methods.abc.weighted_prior import WeightedPrior, check_drawable
 from pymc_synlik.methods.partial import or_partial
 from pymc_synlik.methods.run import CLOSING_COST, Run

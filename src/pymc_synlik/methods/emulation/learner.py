@@ -8,8 +8,10 @@ from pymc_synlik.methods.emulation.rounds import SETTLED, Rounds
 from pymc_synlik.methods.emulation.validation import Check, check
 from pymc_synlik.methods.run import CLOSING_COST, Run
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.numerics.spread import successes
 from pymc_synlik.numerics.whitening import Whitening
 from pymc_synlik.results.finding import MOST_SHIFT, Finding, Severity
+from pymc_synlik.results.wording import roughly
 from pymc_synlik.simulation.seeds import new_seed
 from pymc_synlik.simulation.table import Simulations
 
@@ -53,7 +55,9 @@ class Learner:
         for table in self._tables:
             rounds.add(table.arrays["parameters"], table.arrays["statistics"], self._share_held_out)
         if len(rounds.thetas) >= 3 * rounds.least:
-            change = rounds.close_in()
+            rounds.close_in()
+            for _ in range(2):
+                change = rounds.refit(rough=False)
             is_near = not self._uncovered()
             if not is_near and self._total >= 9 * rounds.least:
                 rounds.restart()
@@ -107,8 +111,26 @@ class Learner:
         rounds.held_out[:] = False
         rounds.refit(rough=False, design=design)
         gain = np.sqrt(summaries[..., 0].size / len(rounds.near))
-        uncovered = self._uncovered() if self._tables else []
-        return Verdict(found, uncovered or _findings(self.run.problem, found, change, gain))
+        of_table = self._disagreement() + self._uncovered() if self._tables else []
+        return Verdict(found, of_table or _findings(self.run.problem, found, change, gain))
+
+    def _disagreement(self) -> list[Finding]:
+        """A table that cannot be simulated again can still be seen to differ from the new rows."""
+        rounds, near = self.rounds, self.rounds.near
+        residuals = rounds.surrogate.whiten(rounds.thetas[near], rounds.summaries[near])
+        is_new = near >= sum(map(len, self._tables))
+        old, new = successes(residuals[~is_new]), successes(residuals[is_new])
+        if min(len(old), len(new)) < _LEAST_POINTS:
+            return []
+        gaps = np.abs(new.mean(axis=0) - old.mean(axis=0))
+        if gaps.max() < max(MOST_SHIFT, 5 * np.sqrt(1 / len(old) + 1 / len(new))):
+            return []
+        name = self.run.problem.names[gaps.argmax()]
+        text = (
+            f"The new simulations disagree with the table: '{name}' "
+            f"lies {roughly(gaps.max())} noise sds away."
+        )
+        return [Finding(Severity.PROBLEM, text, "It is from another simulator, so drop it.")]
 
     def _uncovered(self) -> list[Finding]:
         """No check on a table's rows can speak for a posterior that lies beyond or between them."""

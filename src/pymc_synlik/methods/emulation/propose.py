@@ -9,8 +9,8 @@ from pymc.util import RandomGenerator
 
 from pymc_synlik.methods.emulation.rounds import Rounds, rows_to_learn_from
 from pymc_synlik.methods.emulation.sampler import MUST_AGREE, refuse_unsuitable
-from pymc_synlik.methods.given_table import read_table
 from pymc_synlik.methods.run import Run
+from pymc_synlik.methods.stored import read_table
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.options import fits_in_memory, whole_number
 from pymc_synlik.simulation.table import TableSource
@@ -61,6 +61,8 @@ def propose(
         if rows is not None and (~rows.failed).sum() >= 3 * rounds.least:
             rounds.add(rows.arrays["parameters"], rows.arrays["statistics"])
             rounds.close_in()
+            if rounds.rows_in_cloud >= 10 * rounds.least:  # Enough to follow a curved posterior.
+                rounds.refit(rough=False)
         thetas = rounds.design(n)
     layout = problem.parameters
     dtypes = {

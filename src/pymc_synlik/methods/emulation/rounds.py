@@ -14,6 +14,8 @@ from pymc_synlik.simulation.table import ACCEPTED, Simulations
 # posterior, so that the emulator is never asked to extrapolate.
 _POWER = 0.4
 _PARTICLES = 2000
+# The chances that a whole number in a design steps down, stays or steps up.
+_NEIGHBOURS = (0.1, 0.8, 0.1)
 # A round that moves or shrinks the cloud by less than this has found the posterior.
 SETTLED = 0.3
 _MOST_ROUGH_FITS = 8
@@ -82,15 +84,23 @@ class Rounds:
 
     def design(self, n: int) -> np.ndarray:
         """n points θ of the cloud, at which to simulate next."""
-        return self._thetas(self._drawn(n, self._loglik))
+        points, prior = self._drawn(n, self._loglik), self.problem.prior
+        if (is_whole := prior.free_layout.discrete).any():
+            # A cloud can shrink to one whole number, which says nothing of its neighbours.
+            moved = points + is_whole * self.rng.choice([-1, 0, 1], points.shape, p=_NEIGHBOURS)
+            is_possible = np.isfinite(prior.log_density(prior.constrain(moved)[0]))
+            points = np.where(is_possible[:, None], moved, points)
+        return self._thetas(points)
 
-    def close_in(self) -> float:
-        """Find the posterior with the rows at hand alone. Returns the last fit's `refit`."""
+    def close_in(self) -> None:
+        """Find the posterior with the rows at hand alone, by rough fits on ever nearer ones."""
         for _ in range(_MOST_ROUGH_FITS):
             if self.refit(rough=True) < SETTLED:
                 break
-        self.refit(rough=False)
-        return self.refit(rough=False)
+
+    @property
+    def rows_in_cloud(self) -> int:
+        return len(self._within(self._thetas(self._cloud), rough=False, is_from_table=False))
 
     def refit(self, rough: bool, design: np.ndarray | None = None) -> float:
         """Learn from the rows that lie within `design`, or else the cloud, and move the cloud.

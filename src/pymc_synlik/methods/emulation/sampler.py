@@ -12,9 +12,9 @@ from pymc_synlik.estimators.gaussian import Gaussian
 from pymc_synlik.estimators.unbiased import Unbiased
 from pymc_synlik.methods.emulation.learner import Learner, Verdict
 from pymc_synlik.methods.emulation.rounds import Rounds, least_rows, rows_to_learn_from
-from pymc_synlik.methods.given_table import read_table
 from pymc_synlik.methods.partial import or_partial
 from pymc_synlik.methods.run import Run
+from pymc_synlik.methods.stored import read_table
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.options import fits_in_memory, whole_number
 from pymc_synlik.results.finding import Finding, Severity, as_settings, warn

@@ -102,7 +102,10 @@ class Surrogate:
 
 
 class EmulatedRun:
-    """Stands in for a run: draws summaries from a surrogate's normal law, with no failures."""
+    """Stands in for a run: draws summaries from a surrogate's normal law.
+
+    They fail beyond its reach, where a polynomial would invent minima of its own.
+    """
 
     def __init__(self, surrogate: Surrogate, budget: Budget) -> None:
         self.surrogate, self.budget = surrogate, budget
@@ -110,7 +113,8 @@ class EmulatedRun:
     def simulate(self, thetas: np.ndarray, seed: int) -> np.ndarray:
         self.budget.spend(len(thetas))
         shape = (len(thetas), len(self.surrogate.problem.names))
-        return self.surrogate.colour(thetas, np.random.default_rng(seed).standard_normal(shape))
+        rows = self.surrogate.colour(thetas, np.random.default_rng(seed).standard_normal(shape))
+        return np.where(self.surrogate.covers(thetas, share=1)[:, None], rows, np.nan)
 
     def replicate(self, theta: np.ndarray, n: int, seed: int) -> np.ndarray:
         return self.simulate(np.tile(theta, (n, 1)), seed)

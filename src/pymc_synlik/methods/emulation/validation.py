@@ -24,6 +24,8 @@ from pymc_synlik.results.finding import MOST_SHIFT
 # share of the posterior sd, and as a share of the summaries' noise variance.
 _SHIFT, _STRETCH, _MISFIT = MOST_SHIFT, 0.2, 0.1
 _ERRORS = 3.5
+# Even this little of the posterior can set its sd, if it lies far out.
+_FALSE_NOISE = 0.002
 
 
 class Check(NamedTuple):
@@ -35,6 +37,7 @@ class Check(NamedTuple):
     stretch_error: np.ndarray
     misfit: float
     misfit_error: float
+    false_noise: float  # The share of the posterior that only an overstated noise explains.
 
     def faults(self, labels: list[str]) -> list[str]:
         found = []
@@ -42,6 +45,11 @@ class Check(NamedTuple):
             found.append(
                 f"the summaries' mean has structure that it misses, worth {self.misfit:.2g} times "
                 "their noise variance"
+            )
+        if self.false_noise > _FALSE_NOISE:
+            found.append(
+                f"{self.false_noise:.1%} of the posterior lies where it takes its own misfit for "
+                "noise, and real simulations are far from the data"
             )
         for words, size, error, limit in (
             ("mean by {:.2g} sd", self.shift, self.shift_error, _SHIFT),
@@ -62,7 +70,7 @@ def check(
     k, repeats, _ = summaries.shape
     rows, at = summaries.reshape(k * repeats, -1), thetas.repeat(repeats, axis=0)
     groups = np.arange(k * repeats).reshape(k, repeats) if repeats > 1 else _neighbours(thetas)
-    delta, variance, misfits = np.zeros(k), np.zeros(k), []
+    delta, variance, misfits, false_noise = np.zeros(k), np.zeros(k), [], 0.0
     for part in surrogate.parts:
         emulator, x = part.emulator, part.inputs(at)
         z = emulator.whiten(x, part.outputs(surrogate.problem.observed))[0]
@@ -73,13 +81,35 @@ def check(
         delta += (np.where(ok, each + 1, 0) / chance - 1).reshape(k, repeats).mean(axis=1)
         variance += (((z**2).sum(axis=1) ** 2 + e.shape[1]) / (2 * chance))[::repeats] / repeats
         misfits.append(_misfit(np.where(ok[:, None], e, 0)[groups], ok[groups]))
+        whole = groups[ok[groups].all(axis=1)]
+        false_noise = max(false_noise, _false_noise(at[whole[:, 0]], z[whole], e[whole], posterior))
     misfit, misfit_error = np.hstack(misfits)
     worst = int((misfit - 1.5 * _ERRORS * misfit_error).argmax())
     sd = posterior.std(axis=0)
     z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
     # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
     shift, stretch = _slope(z, delta, variance), _slope(z**2, delta, variance)
-    return Check(*shift, *stretch, misfit[worst], misfit_error[worst])
+    return Check(*shift, *stretch, misfit[worst], misfit_error[worst], false_noise)
+
+
+def _false_noise(thetas: np.ndarray, z: np.ndarray, e: np.ndarray, posterior: np.ndarray) -> float:
+    """The most of the posterior in stretches of one parameter where the noise is overstated.
+
+    δ cannot see them, since z and e are both small there. They are where simulations at one point
+    spread a third as far as the emulator says, and lie five of their own sds from the data.
+    `z` and `e` have the shape (points, repeats, d).
+    """
+    n_stretches = min(len(e) * (e.shape[1] - 1) // 20, len(e), 20)
+    variances, squares = e.var(axis=1, ddof=1), (z - e).mean(axis=1) ** 2
+    shares = np.zeros(thetas.shape[1])
+    for j in range(len(shares) if n_stretches else 0):
+        stretches = np.array_split(np.argsort(thetas[:, j]), n_stretches)
+        edges = [-np.inf, *(thetas[part[0], j] for part in stretches[1:]), np.inf]
+        for part, low, high in zip(stretches, edges, edges[1:], strict=False):
+            own = variances[part].mean(axis=0)
+            if ((own < 1 / 9) & (squares[part].mean(axis=0) > 25 * own)).any():
+                shares[j] += np.mean((low <= posterior[:, j]) & (posterior[:, j] < high))
+    return float(shares.max())
 
 
 def _neighbours(thetas: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
 
 from pymc_synlik.distances.choices import (
     BetweenSummaries,
@@ -202,15 +202,16 @@ def _describer(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return describe
 
 
-def as_summary(values: Any, names: list[str], what: str) -> np.ndarray:
+def as_summary(
+    values: ArrayLike | Mapping[str, ArrayLike], names: list[str], what: str
+) -> np.ndarray:
     """A user's value for each statistic, given as a vector or by name."""
-    if isinstance(values, Mapping) and set(values) == set(names):
-        values = [values[name] for name in names]
-    elif isinstance(values, Mapping):
+    if isinstance(values, Mapping):
         stems = list(dict.fromkeys(name.partition("[")[0] for name in names))
-        if set(values) != set(stems):
+        if set(values) not in (set(names), set(stems)):
             raise ValueError(f"{what} has the keys {list(values)}. Expected {stems}.")
-        values = np.concatenate([np.ravel(values[stem]) for stem in stems])
+        keys = names if set(values) == set(names) else stems
+        values = np.concatenate([np.ravel(values[key]) for key in keys])
     vector = np.asarray(values, float).ravel()
     if len(vector) != len(names):
         raise ValueError(f"{what} has {len(vector)} numbers. Expected one for each of {names}.")

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 from pymc.util import RandomGenerator
 
 from pymc_synlik.distances.choices import DistanceChoice, DistanceOption, parse_target
@@ -30,7 +30,7 @@ def pseudo_true(
     bounds: Mapping[str, tuple] | None = None,
     distance: DistanceOption = "euclidean",
     *,
-    observed: Any = None,
+    observed: ArrayLike | Mapping[str, ArrayLike] | None = None,
     binding: Callable | None = None,
     n_sims: int | None = None,
     budget: int | None = None,

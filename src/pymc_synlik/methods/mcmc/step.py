@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning
 from pymc.step_methods.compound import Competence
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.util import RandomGenerator, get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
 
 from pymc_synlik.methods.mcmc.chain import Chain
@@ -56,7 +56,7 @@ class PseudoMarginal(StepThatCounts):
         model: pm.Model | None = None,
         initial_point: dict[str, np.ndarray] | None = None,
         compile_kwargs: dict | None = None,
-        rng: Any = None,
+        rng: RandomGenerator = None,
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)

@@ -1,5 +1,7 @@
 """The emulator and rejection on a table, with and without a simulator."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -165,3 +167,52 @@ def test_rejection_adds_rows_only_for_a_budget():
     assert WORLD["calls"] == more.abc["n_simulations"] <= 3000
     assert more.abc_table.sizes["row"] > n + 2800
     assert not sl.Simulations.load(more.abc_table).parameters.duplicated().any()
+
+
+def test_other_arguments_are_seen_with_no_simulation():
+    def model(factor):
+        with pm.Model() as built:
+            theta = factor * pm.Normal("theta", shape=2)
+            sl.SyntheticLikelihood("y", simulate, theta, observed=OBSERVED)
+        return built
+
+    table = sl.sample_emulated(2000, model=model(1.5), **QUIET)
+    with pytest.raises(ValueError, match="the simulator's argument"):
+        sl.sample_emulated(0, table=table, model=model(2), **QUIET)
+
+
+def test_new_rows_expose_a_users_table_from_another_simulator():
+    table = run_elsewhere(np.random.default_rng(0).normal([1, 0.5], 0.5, (2000, 2)))
+    shifted = sl.Simulations(table.parameters, table.statistics + 0.3)
+    with pytest.warns(UserWarning, match="disagree with the table"):
+        sl.sample_emulated(200, table=shifted, model=linear(simulate), **QUIET)
+
+
+def test_a_proposal_that_ends_within_the_posterior_is_a_problem():
+    rng = np.random.default_rng(0)
+    wide = run_elsewhere(
+        np.sort(rng.normal(0, 2, (50_000, 1)), axis=0) * [1, 0]
+        + rng.normal(0, [0, 2], (50_000, 2)),
+        proposal="prior",
+    )
+    zoomed = run_elsewhere(rng.uniform([1, -2], [3, 2], (20_000, 2)), 1, proposal=np.zeros(20_000))
+    with linear(), pytest.warns(UserWarning, match=r"does not cover the posterior of theta\[0\]"):
+        sl.sample_abc(300, table=wide + zoomed, adjust="linear", **QUIET)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_steep_response_is_right_or_fails_its_check(seed):
+    warnings.simplefilter("ignore", UserWarning)
+    rng, table = np.random.default_rng(seed), None
+    with pm.Model():
+        sl.SyntheticLikelihood("y", None, pm.Normal("a", 0, 3), observed=[np.e, np.e])
+        for _ in range(6):
+            points = sl.propose(300, table, random_seed=seed)
+            rows = sl.Simulations(
+                points, {"y": np.exp(points.to_numpy()) + rng.normal(0, 0.1, (300, 2))}
+            )
+            table = rows if table is None else table + rows
+        idata = sl.sample_emulated(0, table=table, **QUIET)
+    a = idata.posterior["a"]
+    is_right = (float(a.mean()), float(a.std())) == pytest.approx((0.999, 0.026), abs=0.006)
+    assert is_right or not idata.emulator["passed"]

@@ -1,17 +1,22 @@
-"""The option `table`: read it, and make sure that it is this model's."""
+"""Open a table or a checkpoint, and refuse it unless it is this model's."""
 
 import json
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_synlik.methods.fingerprint import differences, fingerprint, format_1_fingerprint
+from pymc_synlik.methods.fingerprint import differences, digest, fingerprint, format_1_fingerprint
 from pymc_synlik.methods.verification import Stale, verify
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.simulation.budget import Budget
+from pymc_synlik.simulation.checkpoint import Checkpoint, Record
 from pymc_synlik.simulation.table import Simulations, TableSource
 from pymc_synlik.simulation.table_formats import UNNAMED, holds_data_sets
+
+# Settings that a checkpoint of format 1 did not record.
+_NOT_IN_FORMAT_1 = ("n_sims", "estimator", "robust", "sampler's arguments")
 
 
 class GivenTable(NamedTuple):
@@ -26,6 +31,8 @@ def read_table(
 ) -> GivenTable:
     """`must_agree` names the traits of a `fingerprint` that its model must share with this one."""
     table = _with_names(problem, Simulations.load(source))
+    if problem.is_raw and problem.terms[0].recipe.summary is None and not holds_data_sets(table):
+        table = _as_data_sets(problem, table)
     if holds_data_sets(table) != problem.is_raw:
         held, needed = "summaries", "whole data sets"
         if holds_data_sets(table):
@@ -39,7 +46,7 @@ def read_table(
     if (fractional := (thetas % 1 > 0).any(axis=0) & problem.parameters.discrete).any():
         label = problem.parameters.labels[fractional.argmax()]
         raise ValueError(f"{label} is an integer in the model, but the table has fractions for it.")
-    is_verified, changed = False, []
+    is_verified, changed = False, _changed_arguments(problem, table, thetas)
     for model in dict.fromkeys(stream.model for stream in table.streams if stream.model):
         stored = json.loads(model)
         if "simulations" in stored:
@@ -62,6 +69,27 @@ def read_table(
             "with sl.Simulations(table.parameters, table.statistics)."
         )
     return GivenTable(table, is_verified)
+
+
+def _as_data_sets(problem: Problem, table: Simulations) -> Simulations:
+    """With no summary the statistics are the data, but for any gaps."""
+    rows = np.full((len(table), len(problem.column_names)), np.nan)
+    rows[:, ~np.isnan(problem.engines[0].data).ravel()] = table.columns("statistics", problem.names)
+    arrays, labels = {"statistics": rows}, {"statistics": problem.column_names}
+    return Simulations.from_parts(table.arrays | arrays, table.labels | labels, table.streams)
+
+
+def _changed_arguments(problem: Problem, table: Simulations, thetas: np.ndarray) -> list[str]:
+    """Whether the model now gives its simulator other arguments. That takes no simulation."""
+    stored = table.arrays["arguments"]
+    known = np.flatnonzero(np.isfinite(stored).all(axis=1) & np.isfinite(thetas).all(axis=1))
+    if not stored.size or not len(known := known[:: len(known) // 200 + 1]):
+        return []
+    labels, present = problem.argument_columns(thetas[known])
+    if len(labels) != stored.shape[1]:
+        return ["the simulator's arguments"] if problem.has_simulators else []
+    differs = ~np.isclose(present, stored[known], rtol=1e-6, atol=0).all(axis=0)
+    return [f"the simulator's argument {labels[differs.argmax()]}"] if differs.any() else []
 
 
 def _with_names(problem: Problem, table: Simulations) -> Simulations:
@@ -94,3 +122,42 @@ def named_as(problem: Problem, table: Simulations) -> Simulations:
         if arrays[kind].shape[1] != len(names):  # It held none of that kind.
             arrays[kind] = np.full((len(table), len(names)), np.nan)
     return Simulations.from_parts(arrays, table.labels | labels, table.streams)
+
+
+def resume(
+    checkpoint: Checkpoint, problem: Problem, present: Record, budget: int | None
+) -> tuple[Record, Simulations] | None:
+    """The stored run and its table, or None if there is none yet."""
+    if (found := checkpoint.load()) is None:
+        return None
+    record, table = found
+    stored = record.identity
+    if record.is_format_1:
+        expected = _as_in_format_1(checkpoint, problem, stored, present.identity)
+        table = named_as(problem, table)
+    else:
+        expected = present.identity
+    changed = differences(stored, expected)
+    if budget is not None and record.budgets and budget < record.budgets[-1]:
+        changed.append(f"budget (it was {record.budgets[-1]:,}, and may only be raised)")
+    try:
+        if not changed:
+            verify(problem, table, Budget())  # It costs less than the rows that it spares.
+    except Stale as stale:
+        changed.append(str(stale))
+    if changed:
+        raise checkpoint.refusal(f"is from another run, which differs in: {', '.join(changed)}")
+    return replace(record, identity=present.identity), table
+
+
+def _as_in_format_1(
+    checkpoint: Checkpoint, problem: Problem, stored: dict[str, Any], identity: dict[str, Any]
+) -> dict[str, Any]:
+    """This run's identity as the first release would have written it."""
+    if "method" not in stored and "sampler" not in stored:  # Only the emulator named neither.
+        raise checkpoint.refusal(NO_PARAMETERS)
+    left_out = {*fingerprint(problem), *_NOT_IN_FORMAT_1}
+    settings = {name: x for name, x in identity.items() if name not in left_out}
+    if "table" in stored and settings["table"] is None:
+        settings["table"] = digest()
+    return format_1_fingerprint(problem, stored, Budget()) | settings
