@@ -48,7 +48,7 @@ def summary_quality(inputs: DiagnosisInputs, stencil: Stencil, pool: np.ndarray)
         directions = directions[central_sd(along) > 0.5] if len(directions) else directions
     if len(directions):
         # A slope counts as 0 if its Monte Carlo error hides it, so a large error proves nothing.
-        halves = np.array([stencil.half(r).jacobian for r in range(N_HALVES)])
+        halves = stencil.slope(lambda local: local.half_means)
         shifts = ((halves - stencil.jacobian) * units) @ directions.T
         was_probed = (np.abs(directions) * (stencil.spans == 0)).max(axis=1) < 0.3
         is_resolved = was_probed & (np.sqrt((shifts**2).mean(axis=0)).max(axis=0) < 1)

@@ -117,6 +117,14 @@ class Local:
         half = Local(self.theta, self.rows[mask], None if self.data is None else self.data[mask])
         return half if half.ok else self
 
+    @cached_property
+    def half_means(self) -> np.ndarray:
+        """The mean of each half, as rows."""
+        if len(self.good) < len(self.rows) or len(self.rows) < 2:
+            return np.array([self.half(r).mean for r in range(N_HALVES)])
+        masks = _half_masks(len(self.rows))
+        return masks @ self.rows / masks.sum(axis=1, keepdims=True)
+
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
@@ -167,10 +175,8 @@ class Stencil:
     def axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The Jacobian's singular values in noise sds, their errors, and directions as rows."""
         free = self.spans > 0
-        stencils = [self, *map(self.half, range(N_HALVES))]
-        slopes = self.centre.whitener @ np.array(
-            [(s.jacobian * self.spans)[:, free] for s in stencils]
-        )
+        jacobians = np.array([self.jacobian, *self.slope(lambda local: local.half_means)])
+        slopes = self.centre.whitener @ (jacobians * self.spans)[..., free]
         _, values, rows = np.linalg.svd(slopes[0])
         shifts = slopes[1:] - slopes[0]
         errors = np.sqrt(((shifts @ rows.T) ** 2).sum(axis=1).mean(axis=0))

@@ -69,7 +69,7 @@ class Learner:
             for _ in range(_FINE_ROUNDS):
                 change = self._round(size, rough=False)
         verdict = self._check(stop - self.run.budget.spent, change)
-        self.run.close(rounds.design(CLOSING_COST) if self.run.budget.left > 0 else np.empty(0))
+        self.run.close(rounds.rng.permutation(rounds.cloud_thetas))
         return verdict
 
     def _rough_rounds(self) -> None:

@@ -99,15 +99,19 @@ class Rounds:
                 break
 
     @property
+    def cloud_thetas(self) -> np.ndarray:
+        return self._thetas(self._cloud)
+
+    @property
     def rows_in_cloud(self) -> int:
-        return len(self._within(self._thetas(self._cloud), rough=False, is_from_table=False))
+        return len(self._within(self.cloud_thetas, rough=False, is_from_table=False))
 
     def refit(self, rough: bool, design: np.ndarray | None = None) -> float:
         """Learn from the rows that lie within `design`, or else the cloud, and move the cloud.
 
         Returns how far that moved or shrank it, in units of its new size.
         """
-        before = self._thetas(self._cloud)
+        before = self.cloud_thetas
         near = self._within(
             before if design is None else design, rough, is_from_table=design is None
         )
@@ -119,7 +123,7 @@ class Rounds:
 
         self._cloud, self._loglik = self._anneal(self._cloud, loglik), loglik
         self.surrogate, self.near = surrogate, near
-        old = Whitening.of(self._thetas(self._cloud))(before)
+        old = Whitening.of(self.cloud_thetas)(before)
         if not old.any():
             return 0.0
         stretches = np.linalg.eigvalsh(np.atleast_2d(np.cov(old.T))).clip(1e-300)
