@@ -101,14 +101,7 @@ def sandwich(
     draws = prior.unconstrain(points.reshape(-1, prior.layout.size))
     with run.working("Simulating", progressbar):
         centre = prior.constrain(np.median(draws, axis=0)[None])[0][0, problem.positions]
-        if scores == "bootstrap":
-            replicates = successes(bootstrap_summaries(run, blocks, centre, _REPLICATES))
-            replicates = replicates - replicates.mean(axis=0) + problem.observed
-        else:
-            replicates = successes(
-                run.replicate(centre, run.budget.each_of(4, _REPLICATES, least=100), run.new_seed())
-            )
-        summaries = np.vstack([problem.observed, replicates])
+        summaries = np.vstack([problem.observed, _replicates(run, centre, blocks)])
         # Enough for three Newton steps, and the probes of the posterior's shape.
         p = prior.free_layout.size
         n_points = 3 * 2 * (n_coefficients(p) + 2) + 4 * p + 4
@@ -133,31 +126,39 @@ def sandwich(
             "sl.sandwich would move draws to where a potential rules them out: the posterior is "
             f"too near that limit to be normal. {_ROBUST_INSTEAD}"
         )
-    chains = {dim: idata["posterior"][dim].values for dim in ("chain", "draw")}
-    posterior = posterior_group(problem, rescaled, len(points)).assign_coords(chains)
     inverse, dims = np.linalg.inv(root), ("parameter", "parameter_bis")
     matrices = {
         "posterior_cov": (dims, root @ root.T),
         "score_cov": (dims, inverse.T @ omega @ inverse),
     }
-    group = xr.Dataset(matrices, dict.fromkeys(dims, prior.free_layout.labels))
+    group = stamp(
+        xr.Dataset(matrices, dict.fromkeys(dims, prior.free_layout.labels)),
+        scores=scores,
+        block_lengths=blocks,
+        used_draws=trusted,
+        n_simulations=run.n_simulations,
+    )
+    return _result(idata, posterior_group(problem, rescaled, len(points)), group)
+
+
+def _replicates(run: Run, centre: np.ndarray, blocks: list[int]) -> np.ndarray:
+    """The summaries of other data sets: bootstrapped in `blocks`, or else simulated at `centre`."""
+    if blocks:
+        rows = successes(bootstrap_summaries(run, blocks, centre, _REPLICATES))
+        return rows - rows.mean(axis=0) + run.problem.observed
+    n = run.budget.each_of(4, _REPLICATES, least=100)
+    return successes(run.replicate(centre, n, run.new_seed()))
+
+
+def _result(idata: xr.DataTree, posterior: xr.Dataset, group: xr.Dataset) -> xr.DataTree:
+    chains = {dim: idata["posterior"][dim].values for dim in ("chain", "draw")}
     groups = {
-        "posterior": stamp(posterior),
+        "posterior": stamp(posterior.assign_coords(chains)),
         "unadjusted_posterior": idata["posterior"].to_dataset(),
-        "sandwich": stamp(
-            group,
-            scores=scores,
-            block_lengths=blocks,
-            used_draws=trusted,
-            n_simulations=run.n_simulations,
-        ),
+        "sandwich": group,
     }
-    kept = {
-        name: idata[name].to_dataset()
-        for name in ("observed_data", "constant_data")
-        if name in idata
-    }
-    return xr.DataTree.from_dict(groups | kept)
+    kept = [name for name in ("observed_data", "constant_data") if name in idata]
+    return xr.DataTree.from_dict(groups | {name: idata[name].to_dataset() for name in kept})
 
 
 def _refuse_unsuitable(problem: Problem, idata: xr.DataTree) -> None:
