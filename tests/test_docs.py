@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,15 @@ import pymc_synlik as sl
 
 ROOT = Path(__file__).parents[1]
 PAGES = {x.name: x.read_text() for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SEEDED = (
+    "diagnose",
+    "minimum_distance",
+    "propose",
+    "sample_abc",
+    "sample_abc_smc",
+    "sample_emulated",
+    "sandwich",
+)
 
 
 @pytest.fixture
@@ -19,8 +29,14 @@ def run(tmp_path, monkeypatch):
     """Runs a page's blocks, with the seeds that would clutter it, and returns its variables."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(pm, "sample", partial(pm.sample, random_seed=1, cores=1))
-    for name in ("diagnose", "minimum_distance", "sample_abc_smc", "sample_emulated", "sandwich"):
+    for name in SEEDED:
         monkeypatch.setattr(sl, name, partial(getattr(sl, name), random_seed=1))
+
+    def calibrate(*args, original=sl.calibrate, **options):
+        with warnings.catch_warnings(action="ignore"):  # Of many fits, a few rightly warn.
+            return original(*args, random_seed=1, **options)
+
+    monkeypatch.setattr(sl, "calibrate", calibrate)
 
     def run(page):
         names = {"__name__": "__main__"}
