@@ -131,9 +131,10 @@ def test_zero_events_are_not_in_the_tail_of_an_exponential_prior(exposure):
     assert not said(idata, "PROBLEM")
 
 
-@pytest.mark.parametrize("rate", [0.03, 0.1, 0.3])
-def test_small_counts_are_no_mixture(diagnose_at, rate):
-    simulate = sl.batched(lambda rng, a, size: rng.poisson(a[:, None] * [1, 3], size))
+@pytest.mark.parametrize("ratio", [1, 3])
+@pytest.mark.parametrize("rate", [0.03, 0.05, 0.1, 0.3])
+def test_small_counts_are_no_mixture(diagnose_at, rate, ratio):
+    simulate = sl.batched(lambda rng, a, size: rng.poisson(a[:, None] * [1, ratio], size))
     with pm.Model() as model:
         sl.SyntheticLikelihood("y", simulate, pm.Uniform("a", 0.01, 2), observed=[0, 1])
     assert "mixture" not in said(diagnose_at(model, sd=0.001, a=rate))
