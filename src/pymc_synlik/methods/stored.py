@@ -56,9 +56,11 @@ def read_table(
             present = {name: x for name, x in fingerprint(problem).items() if name in stored}
         changed += [x for x in differences(stored, present) if x in (*must_agree, "simulations")]
     try:
-        # A table is there to save simulations, so checking it takes at most half of the budget.
+        # A table is there to save simulations, so checking it takes at most half of the budget,
+        # unless that leaves it unchecked.
         with budget.holding_back(budget.left / 2):
             is_verified |= not changed and verify(problem, table, budget)
+        is_verified = is_verified or (not changed and verify(problem, table, budget))
     except Stale as stale:
         changed.append(str(stale))
     if changed:

@@ -50,15 +50,16 @@ def verify(problem: Problem, table: Simulations, budget: Budget) -> bool:
 
 
 def _choose(problem: Problem, table: Simulations, rows: np.ndarray) -> list[int]:
-    """The latest row whatever it costs, and others where they are cheap."""
+    """The latest row and the cheapest, whatever they cost, and others where they are cheap."""
     n_terms = len(problem.terms)
     usable = np.flatnonzero(
         table.where(lambda x: x.seed is not None and len(x.batch_sizes) == n_terms)
     )
     usable = usable[np.isfinite(rows).any(axis=1)[usable]]
-    is_cheap = table.where(lambda x: min(max(x.batch_sizes, default=0), x.stop - x.start) <= _CHEAP)
-    if not len(cheap := usable[is_cheap[usable]]):
-        return usable[-1:].tolist()
+    costs = np.array([min(max(x.batch_sizes, default=0), x.stop - x.start) for x in table.streams])
+    costs = costs[table.arrays["stream"][usable]]
+    if not len(cheap := usable[costs <= _CHEAP]):
+        return [usable[costs.argmin()], usable[-1]] if len(usable) else []
     chosen = [usable[-1], *cheap[-_LATEST:]]
     # Each finished run ends with a few rows near its posterior, and a joined table has several.
     closing = cheap[table.where(lambda x: x.proposal == CLOSING)[cheap]]

@@ -22,7 +22,8 @@ def test_accepted_rows_and_adjusted_draws_match_r(rejection, model, case):
     simulate = sl.batched(lambda rng, t, size: rng.normal(t[:, :1], 1, size))
     sl.SyntheticLikelihood("y", simulate, theta, observed=inputs["target"])
     table = rejection(10, 1000, keep_table=True).abc_table.dataset.isel(row=slice(400))
-    table["points"][:], table["summaries"][:] = inputs["param"], inputs["sumstat"]
+    table["points"][:] = table["arguments"][:] = inputs["param"]
+    table["summaries"][:] = inputs["sumstat"]
     scale = "raw" if kind == "none" else "unconstrained"
     idata = rejection(None, 0, "mad", "linear", quantile=0.25, table=table, adjust_scale=scale)
     accepted = np.array(inputs["param"])[REFERENCE["rejection"]["accepted_index0"]]
@@ -93,7 +94,7 @@ def test_a_saved_table_serves_other_data(rejection, observe, agrees, tmp_path):
     assert len(np.concatenate(seen)) < 100
 
 
-def test_a_table_from_another_model_is_refused(rejection, observe):
+def test_a_table_from_another_model_is_refused(rejection, observe, normal):
     def run(prior_sd=1, noise_sd=1, **options):
         with pm.Model():
             observe(pm.Normal("theta", 0, prior_sd), 0, noise_sd)
@@ -103,10 +104,12 @@ def test_a_table_from_another_model_is_refused(rejection, observe):
     for options, message in [
         ({"prior_sd": 2}, "another model.*priors"),
         ({"noise_sd": 2}, "another model.*simulations"),
-        ({"distance": sl.Energy()}, "holds summaries"),
     ]:
         with pytest.raises(ValueError, match=message):
             run(table=table, **options)
+    summarised = rejection(10, 500, model=normal(), keep_table=True)
+    with pytest.raises(ValueError, match="holds summaries"):
+        rejection(10, 500, sl.Energy(), model=normal(), table=summarised)
     part = run(budget=60_000)
     assert part.abc_table.sizes["row"] == 50_000
     assert not settings_of(part.abc_table)["whole"]
