@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := .venv/bin/uv
 INSTALL = $(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python --editable .
-BENCHMARKS ?= sampling time_spent estimators abc_rejection abc_sequential minimum_distance mmd scaling table breadth
+BENCHMARKS ?= sampling time_spent estimators abc_rejection abc_sequential minimum_distance mmd scaling data_forms table breadth
 
 .PHONY: demo test lint wheel docs bench clean
 

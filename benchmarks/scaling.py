@@ -144,7 +144,7 @@ def _overhead(example):
     """The engine's own work is timed on a simulator that returns one stored batch."""
     term, data = example.model()["y"].owner.op.term, example.data()
     params, runs = [np.array([x]) for x in example.truth.values()], [(0, term.n_sims)]
-    stored = term.engine(data).pipeline.simulator.draw(params, runs)
+    stored = term.engine(data).pipeline.simulator.draw(params, runs).stack
     instant = sl.batched(lambda rng, *args: stored[: args[-1][0]] if rng.random() < 1 else None)
     engine = Engine(replace(term.recipe, simulator=instant), data)
 
@@ -156,7 +156,7 @@ def _overhead(example):
     calls = [bare, lambda: (real.pipeline._failed(stored), real._count(rows))]
     calls += [partial(x.simulate, params, runs) for x in (engine, real)]
     alone, later, served, whole = (min(timeit.repeat(x, number=20, repeat=50)) / 20 for x in calls)
-    first, _ = timed(check_simulator, real.pipeline, params, data, 0)
+    first, _ = timed(check_simulator, real.pipeline, params, 0)
     return (first / 2000 + later) / whole, (served - alone) / whole
 
 

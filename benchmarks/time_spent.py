@@ -27,7 +27,7 @@ def row(name, compiled):
     params = [idata.posterior[x].mean("draw").values for x in problem.example.truth]
 
     def simulate():
-        return engine.pipeline.simulator.draw(params, [(next(seeds), term.n_sims)])
+        return engine.pipeline.simulator.draw(params, [(next(seeds), term.n_sims)]).stack
 
     rows = engine.pipeline.summaries(simulate())
     calls = (

@@ -6,6 +6,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pymc as pm
 import pytest
 
@@ -16,6 +17,7 @@ PAGES = {x.name: x.read_text() for x in [ROOT / "README.md", *sorted(ROOT.glob("
 SEEDED = (
     "diagnose",
     "minimum_distance",
+    "predict",
     "propose",
     "sample_abc",
     "sample_abc_smc",
@@ -51,6 +53,19 @@ def test_a_page_runs_with_no_warning_of_ours(run, page, recwarn):
     run(page)
     assert not doctest.testfile(str(ROOT / "docs" / page), module_relative=False).failed
     assert [str(x.message) for x in recwarn if x.filename == "<string>"] == []
+
+
+def test_the_recipes_find_their_posteriors(run, assert_law):
+    names = run("simulators.md")
+    assert_law(
+        names["from_seeds"].posterior["mean"], np.mean(names["legacy"](2, 25, 0)), 0.2, bias=0.15
+    )
+    assert_law(names["from_program"].posterior["mean"], 2, (1 / 12 / 25) ** 0.5, bias=0.15)
+    assert sl.Simulations.load(names["from_program"]).failed.mean() == pytest.approx(
+        0.022, abs=0.015
+    )
+    rate = names["from_ode"].posterior["rate"]
+    assert abs(rate.mean() - 0.8) < 3 * rate.std() < 0.1
 
 
 def test_the_readme_shows_its_real_verdict(run):

@@ -34,6 +34,7 @@ from .methods.matching.minimum_distance import minimum_distance
 from .methods.matching.profile import distance_profile
 from .methods.matching.pseudo_true import pseudo_true
 from .methods.mcmc.step import PseudoMarginal
+from .methods.predict import predict
 from .methods.sandwich import sandwich
 from .methods.term import SyntheticLikelihood
 from .methods.tuning import choose_n_sims
@@ -79,6 +80,7 @@ __all__ = [
     "plot_robust",
     "plot_sensitivity",
     "plot_summaries",
+    "predict",
     "propose",
     "pseudo_true",
     "report",

@@ -7,7 +7,7 @@ from scipy import stats
 
 import pymc_synlik as sl
 from pymc_synlik.simulation.engine import Engine
-from pymc_synlik.simulation.pipeline import Recipe
+from pymc_synlik.simulation.recipe import Recipe
 from pymc_synlik.simulation.seeds import Noise, split_runs
 
 

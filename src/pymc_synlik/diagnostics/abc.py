@@ -13,11 +13,11 @@ from pymc_synlik.diagnostics.targets import Targets
 from pymc_synlik.distances.choices import BetweenSummaries
 from pymc_synlik.distances.samples.base import SampleDistance
 from pymc_synlik.methods.matching.matcher import Matcher, read_model
+from pymc_synlik.methods.matching.observed_cov import stored_covariance
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.spread import successes
 from pymc_synlik.search.minimise import Minimum
 from pymc_synlik.search.objectives import MeanDistance, Objective, WholeSample
-from pymc_synlik.simulation.data import as_data_set
 
 # The label of the distance that ABC used, along the dimension ``distance``.
 LABEL = "abc"
@@ -27,13 +27,13 @@ def read_for_diagnosis(
     idata: xr.DataTree, model: pm.Model | None, executor: Executor | None
 ) -> Problem:
     """The model. After a fit to a whole sample with no summary, its quantiles stand in."""
-    problem = Problem(model, executor)
+    problem = Problem(model, executor, has_own_covariance=stored_covariance(idata) is not None)
     groups = [idata[name] for name in ("abc", "fit") if name in getattr(idata, "children", ())]
     was_raw = any("statistic" not in group.coords for group in groups)
     if not was_raw or problem.terms[0].recipe.summary is not None:
         return problem
     summary = summaries.moments("mean", "sd") + summaries.quantiles([0.1, 0.25, 0.5, 0.75, 0.9])
-    if (data := as_data_set(problem.engines[0].data)).ndim == 2:
+    if (data := problem.engines[0].pipeline.data).ndim == 2:
         first, *rest = (summary.column(j) for j in range(data.shape[1]))
         summary = sum(rest, first)
     return Problem(model, executor, summary=summary)

@@ -27,7 +27,7 @@ from pymc_synlik.numerics.options import whole_number
 from pymc_synlik.numerics.progress import progress
 from pymc_synlik.results.groups import as_tree, draws_of, labelled, settings_of, stamp
 from pymc_synlik.simulation.dispatch import Pickled, check_executor, gather
-from pymc_synlik.simulation.pickling import is_library, pickled
+from pymc_synlik.simulation.pickling import is_library
 from pymc_synlik.simulation.table import Simulations, Stream
 
 _LEVELS, _SIGNIFICANCE = (0.5, 0.8, 0.95), 0.01
@@ -116,7 +116,7 @@ def calibrate(
         # Fits of one model share its memory of simulations, so threads could only take turns.
         if executor is None or isinstance(executor, ThreadPoolExecutor):
             return (fit(*job) for job in jobs())
-        return gather(executor, Pickled.of(pickled("calibrate", fit)), jobs())
+        return gather(executor, Pickled.named("calibrate", fit), jobs())
 
     def whole() -> xr.DataTree:
         with (

@@ -185,11 +185,11 @@ def _on_the_model(inputs: DiagnosisInputs) -> tuple[dict[str, xr.Dataset], Targe
     """The checks that every method gets, each θ*, and where all statistics were tested."""
     matcher, problem = inputs.matcher, inputs.problem
     budget, groups = matcher.budget, soundness.normality_groups(inputs)
+    # With a covariance that θ does not move, the synthetic distance is the Mahalanobis one.
+    distances = ["scaled", "euclidean"] + (["synthetic"] if inputs.known_noise is None else [])
     efficient = MeanDistance(mahalanobis_where_defined(problem.observed, matcher.noise))
     objectives: dict[str, Objective] = {"mahalanobis": efficient}
-    objectives |= {
-        x: matcher.objective(parse_target(x)) for x in ("scaled", "euclidean", "synthetic")
-    }
+    objectives |= {x: matcher.objective(parse_target(x)) for x in distances}
     if method_of(inputs.idata) == Method.ABC:
         objectives |= abc.own_objective(inputs)
     targets = find_targets(inputs, objectives, 0.75 * (budget.left - inputs.pool_size))

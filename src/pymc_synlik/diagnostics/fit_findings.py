@@ -315,6 +315,7 @@ def estimate_findings(idata: xr.DataTree) -> Iterator[Finding]:
             yield Finding(severity, f"The over-identification test rejects the model {test}.", more)
         else:
             yield Finding(Severity.OK, f"The over-identification test does not reject {test}.")
+    yield from covariance(idata)
     if not fit["unique"]:
         yield Finding(
             Severity.WARNING,
@@ -325,4 +326,28 @@ def estimate_findings(idata: xr.DataTree) -> Iterator[Finding]:
         yield Finding(
             Severity.WARNING,
             "The estimate is on the edge of the bounds, where intervals do not hold.",
+        )
+
+
+def covariance(idata: xr.DataTree) -> Iterator[Finding]:
+    """Which covariance the errors and tests rest on, if it is not the simulator's."""
+    if "fit" not in idata or "gap_cov" not in idata["fit"]:
+        return
+    settings = settings_of(idata["fit"])
+    source = "observed_cov" if settings["covariance"] == "given" else "a bootstrap of the data"
+    text = f"The errors and tests take the statistics' covariance from {source}"
+    if settings["simulation_share"] == "none":
+        yield Finding(
+            Severity.WARNING,
+            f"{text}. The simulator is deterministic, so no share of simulation error was added.",
+            "If it has fixed draws, k times as many as the data, pass simulation_ratio=k.",
+        )
+    elif settings["simulation_share"] == "ratio":
+        factor = 1 + 1 / settings["simulation_ratio"]
+        yield Finding(
+            Severity.NOTE, f"{text}, times {factor:.3g} for the simulated sample's error."
+        )
+    else:
+        yield Finding(
+            Severity.NOTE, f"{text}, and add the measured error of the simulations' mean."
         )

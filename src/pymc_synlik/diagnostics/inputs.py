@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from pymc_synlik.methods.emulation.surrogate import EmulatedRun, Surrogate
 from pymc_synlik.methods.matching.matcher import Matcher
+from pymc_synlik.methods.matching.observed_cov import KnownNoise, RepeatedIfFixed, stored_covariance
 from pymc_synlik.methods.run import Run
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
@@ -93,15 +94,20 @@ class DiagnosisInputs:
             cover=thetas,
             within=None if emulation is None else emulation.thetas,
         )
-        searcher: Simulates = (
-            run if emulation is None else EmulatedRun(emulation.surrogate, Budget(emulated_budget))
-        )
+        searcher: Simulates = run if stored_covariance(idata) is None else RepeatedIfFixed(run)
+        if emulation is not None:
+            searcher = EmulatedRun(emulation.surrogate, Budget(emulated_budget))
         draws = thetas[:, region.searched]
         return cls(idata, run, region, draws, 2 * n_replicates, searcher, emulation, reuses_table)
 
     @property
     def problem(self) -> Problem:
         return self.run.problem
+
+    @cached_property
+    def known_noise(self) -> KnownNoise | None:
+        """The covariance that the result used, if it was not the simulator's."""
+        return stored_covariance(self.idata)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -121,9 +127,13 @@ class DiagnosisInputs:
         """Real simulations at a point, with random numbers of their own, failures included.
 
         From a table, they are its rows with their standardised residuals moved to that point. That
-        keeps their shape, which the emulator's normal law would lose.
+        keeps their shape, which the emulator's normal law would lose. With a known covariance, they
+        are normal around the simulations' mean.
         """
         theta = self.region.expand(point)
+        if self.known_noise is not None:
+            simulated = self.searcher.replicate(theta, self.pool_size, self.run.new_seed())
+            return self.known_noise.around(simulated, self.pool_size, self.run.rng)
         if self.emulation is None or not self.reuses_table:
             return self.run.replicate(theta, self.pool_size, self.run.new_seed())
         residuals = self.run.rng.choice(self.emulation.residuals, self.pool_size, replace=False)
@@ -147,7 +157,13 @@ class DiagnosisInputs:
         spaced = self.draws[:: max(len(self.draws) // 6, 1)]
         hints = self.region.expand(np.vstack([self.centre, spaced]))
         return Matcher(
-            self.problem, self.region, self.searcher, self.run.rng, hints=hints, forgiving=True
+            self.problem,
+            self.region,
+            self.searcher,
+            self.run.rng,
+            known_noise=self.known_noise,
+            hints=hints,
+            forgiving=True,
         )
 
     @cached_property

@@ -30,6 +30,7 @@ _CHECKS = (
     method_findings.emulator,
     method_findings.table,
     method_findings.normality,
+    fit_findings.covariance,
     fit_findings.mismatch,
     fit_findings.prior_conflict,
     fit_findings.modes,

@@ -12,6 +12,7 @@ Examples
 from pymc_synlik.examples.draws import g_and_k, mixture, normal
 from pymc_synlik.examples.epidemics import boarding_school, households, sir, sir_cases
 from pymc_synlik.examples.example import Example
+from pymc_synlik.examples.genotypes import san_francisco, tuberculosis
 from pymc_synlik.examples.series import ma2, ricker
 
 __all__ = [
@@ -23,6 +24,8 @@ __all__ = [
     "mixture",
     "normal",
     "ricker",
+    "san_francisco",
     "sir",
     "sir_cases",
+    "tuberculosis",
 ]

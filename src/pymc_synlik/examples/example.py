@@ -17,7 +17,7 @@ class Example:
     Attributes
     ----------
     simulator : callable
-        In NumPy, marked with `batched`.
+        In NumPy and marked with `batched`, unless it is `ragged`.
     compiled : callable
         The same law in Numba, for one data set at a time.
     summary : callable or None
@@ -29,6 +29,7 @@ class Example:
         The length of a data set.
     n_sims : int, optional
     given : callable, optional
+    ragged : bool
     """
 
     simulator: Callable
@@ -39,12 +40,15 @@ class Example:
     size: int
     n_sims: int | None = None
     given: Callable | None = None
+    ragged: bool = False
 
     def data(self, random_seed: Any = 0, size: int | None = None, **params: float) -> np.ndarray:
         """One data set that meets `given`, at `truth` updated by `params`."""
         rng = np.random.default_rng(random_seed)
         if unknown := params.keys() - self.truth.keys():
             raise TypeError(f"Unknown parameters {sorted(unknown)}. Expected {list(self.truth)}.")
+        if self.ragged:
+            return self.compiled(rng, *map(float, (self.truth | params).values()), (self.size,))
         values = [np.array([value], float) for value in (self.truth | params).values()]
         for _ in range(10_000):
             y = self.simulator(rng, *values, (1, size or self.size))
@@ -54,7 +58,13 @@ class Example:
 
     def model(self, observed: Any = None, compiled: bool = False, **options: Any) -> pm.Model:
         """A model with the term ``y``. `options` go to `SyntheticLikelihood`."""
-        options = {"summary": self.summary, "n_sims": self.n_sims, "given": self.given, **options}
+        options = {
+            "summary": self.summary,
+            "n_sims": self.n_sims,
+            "given": self.given,
+            "ragged": self.ragged,
+            **options,
+        }
         with pm.Model() as model:
             SyntheticLikelihood(
                 "y",

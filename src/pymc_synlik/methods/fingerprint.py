@@ -16,7 +16,7 @@ import numpy as np
 
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.simulation.budget import Budget
-from pymc_synlik.simulation.data import as_data_set
+from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.pickling import is_library
 from pymc_synlik.simulation.table import PRIOR, Stream
 
@@ -27,19 +27,26 @@ def fingerprint(problem: Problem) -> dict[str, Any]:
     """The model's traits in JSON's types, named as an error message would name them."""
     points, log_weight = _prior_points(problem)
     allowed, recipes = np.isfinite(log_weight), [term.recipe for term in problem.terms]
-    traits = {
+    traits: dict[str, Any] = {
         "variables": digest(problem.prior.layout),
         "priors": _sketch(points[:32]),
         "other likelihoods and potentials": [digest(allowed), *_sketch(log_weight[allowed][:32])],
         "statistics": digest(problem.names, [engine.data.shape for engine in problem.engines]),
-        "sizes": {engine.name: list(as_data_set(engine.data).shape) for engine in problem.engines},
+        "sizes": {engine.name: _size(engine) for engine in problem.engines},
         "timeout": [recipe.timeout for recipe in recipes],
+        "gaps": [x.name for x in recipes if x.gaps == "simulated"] or None,
         "data": digest(*(engine.data for engine in problem.engines)),
     }
     if problem.has_simulators:
         traits["simulator code"] = _code_trait([[r.simulator, r.given] for r in recipes])
         traits["summary code"] = _code_trait([[r.summary] for r in recipes])
     return traits
+
+
+def _size(engine: Engine) -> list[int]:
+    """The size that the simulator is asked for. A ragged one has no use for it."""
+    size = engine.pipeline.simulator.size
+    return [] if size is None or engine.pipeline.recipe.ragged else list(size)
 
 
 def format_1_fingerprint(

@@ -93,7 +93,7 @@ def sandwich(
         else whole_number("n_sims", n_sims, 10)
     )
     blocks = (
-        [choose_block(e.data, block_length) for e in problem.engines]
+        [choose_block(x, block_length, "use scores='simulated'") for x in problem.engines]
         if scores == "bootstrap"
         else []
     )

@@ -9,7 +9,6 @@ from concurrent.futures import Executor
 from typing import Any
 
 import pymc as pm
-from numpy.typing import ArrayLike
 from pymc.step_methods import STEP_METHODS
 from pytensor.graph import Variable
 from pytensor.tensor import TensorLike, TensorVariable
@@ -20,6 +19,7 @@ from pymc_synlik.estimators.loglik import as_estimator
 from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.methods.mcmc.step import PseudoMarginal
 from pymc_synlik.model import differentiable
+from pymc_synlik.model.observed import observed_tensor, read_observed
 from pymc_synlik.model.ops import SyntheticLogDensity, summaries_at
 from pymc_synlik.model.pilot import fit_on_pilot
 from pymc_synlik.model.pymc_internals import register_log_density
@@ -29,7 +29,6 @@ from pymc_synlik.model.rv import (
     as_parameter,
     check_robust,
     declare_gamma,
-    observed_tensor,
     parameter_labels,
 )
 from pymc_synlik.model.seed import declare_seed
@@ -38,7 +37,8 @@ from pymc_synlik.numerics.options import fits_in_memory, whole_number
 from pymc_synlik.simulation.dispatch import check_executor
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.forms import Differentiable, ReadySummary
-from pymc_synlik.simulation.pipeline import Recipe
+from pymc_synlik.simulation.gaps import GapsOption
+from pymc_synlik.simulation.recipe import Recipe
 
 # Of the steps that claim a variable equally, the first gets it, and PyMC's Gibbs steps claim every
 # Bernoulli and Categorical one.
@@ -64,7 +64,7 @@ def SyntheticLikelihood(
     name: str,
     simulator: Callable | Differentiable | None,
     *params: TensorLike,
-    observed: ArrayLike | Variable,
+    observed: Any,
     summary: Callable | ReadySummary | None = None,
     n_sims: int | None = None,
     estimator: Estimator | None = None,
@@ -73,6 +73,8 @@ def SyntheticLikelihood(
     gamma_prior: TensorVariable | None = None,
     pilot: Mapping[str, Any] | None = None,
     dims: str | Sequence[str] | None = None,
+    ragged: bool = False,
+    gaps: GapsOption = None,
     catch: type[Exception] | Sequence[type[Exception]] = (),
     timeout: float | None = None,
     batch_size: int | None = None,
@@ -89,17 +91,19 @@ def SyntheticLikelihood(
     ----------
     name : str
     simulator : callable or None
-        ``simulator(rng, *params, size)`` returns one data set of shape `size`. It may be plain
-        Python, compiled with ``numba.njit``, or marked with `batched` or `differentiable`. With
-        None, the term learns from a `Simulations` table alone.
+        ``simulator(rng, *params, size)`` returns one data set. `size` is the shape of the observed
+        data, or None if they have none. It may be plain Python, compiled with ``numba.njit``, or
+        marked with `batched` or `differentiable`. With None, the term learns from a `Simulations`
+        table alone.
     *params : tensor_like
         Model variables, expressions of them, or constants.
-    observed : array_like or pm.Data
-        NaN and masked values are gaps, and each simulation and predictive draw gets the same gaps.
-        A single column counts as a vector.
+    observed : object
+        An array, `pm.Data` or, with a summary, any object. The summary sees it in the form that the
+        simulator returns, and for a list, a dict or labelled data one simulation is run here to see
+        that form. NaN and masked values are gaps, which each complete simulation gets too.
     summary : callable, optional
         Maps a data set to a number, a vector, or a dict of them whose keys name the statistics.
-        By default the statistics are the data themselves.
+        By default the statistics are the data themselves, which may be a dict or a Series.
     n_sims : int, optional
         Simulations per estimate. The default for d statistics is 10 d, and at least 100.
     estimator : Estimator, optional
@@ -118,6 +122,12 @@ def SyntheticLikelihood(
         The point at which an estimator that whitens or transforms is fitted.
     dims : str or sequence of str, optional
         The dimensions of the data.
+    ragged : bool
+        Declares that simulations differ from the data in shape. Predictive draws are then
+        statistics, and a simulator that always gives one other shape is not refused.
+    gaps : {"observed", "simulated"}, optional
+        Whose gaps count, where the data and the simulations both have some. The observed ones are
+        copied into every simulation, or each simulation keeps its own, as padding needs.
     catch : exception type or sequence of them
         Exceptions from the simulator or summary that count as failed simulations.
     timeout : float, optional
@@ -145,7 +155,6 @@ def SyntheticLikelihood(
     check_robust(robust, gamma_prior)
     if robust and not estimator.supports_robust:
         raise ValueError(f"{name}: {estimator!r} has no robust form. Use sl.Gaussian with robust.")
-    data, values = observed_tensor(name, observed)
     arguments, labels = [as_parameter(name, p) for p in params], parameter_labels(params)
     recipe = Recipe.declared(
         name,
@@ -156,11 +165,16 @@ def SyntheticLikelihood(
         catch=catch,
         timeout=timeout,
         batch_size=batch_size,
+        ragged=ragged,
+        gaps=gaps,
     )
     gradients = None
     if isinstance(simulator, Differentiable):
+        data, values = observed_tensor(name, observed)
         obstacles = {"this estimator": not has_gradient(estimator), "robust": bool(robust)}
         recipe, gradients = differentiable.trace(recipe, simulator, arguments, values, obstacles)
+    else:
+        recipe, data, values = read_observed(recipe, observed, arguments, dims is not None)
     engine = Engine(recipe, values)
     d = len(engine.names)
     if n_sims is not None:

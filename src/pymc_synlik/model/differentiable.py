@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable
 from pymc_synlik.model.graphs import NUMPY_MODE
 from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.forms import Batched, Differentiable, ReadySummary
-from pymc_synlik.simulation.pipeline import Recipe
+from pymc_synlik.simulation.recipe import Recipe
 from pymc_synlik.simulation.statistics import parts_of
 
 _log = logging.getLogger("pymc")

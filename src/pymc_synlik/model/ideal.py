@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
 from pymc_synlik.estimators.gaussian import Gaussian
 from pymc_synlik.estimators.robust import Kind
+from pymc_synlik.model.observed import observed_tensor, read_observed
 from pymc_synlik.model.ops import ObservedSummary
 from pymc_synlik.model.pymc_internals import register_log_density
 from pymc_synlik.model.rv import (
@@ -19,14 +19,13 @@ from pymc_synlik.model.rv import (
     as_parameter,
     check_robust,
     declare_gamma,
-    observed_tensor,
     parameter_labels,
 )
 from pymc_synlik.model.term import Term, default_n_sims
 from pymc_synlik.numerics.covariance import LEAST_EIGENVALUE
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.forms import ReadySummary, batched
-from pymc_synlik.simulation.pipeline import Recipe
+from pymc_synlik.simulation.recipe import Recipe
 
 
 class IdealRV(SimulatorRV):
@@ -62,7 +61,7 @@ def IdealSyntheticLikelihood(
     mean: TensorLike,
     cov: TensorLike,
     *,
-    observed: ArrayLike | Variable,
+    observed: Any,
     summary: Callable | ReadySummary | None = None,
     simulator: Callable | None = None,
     params: Sequence = (),
@@ -79,7 +78,7 @@ def IdealSyntheticLikelihood(
     name : str
     mean : tensor_like of shape (d,)
     cov : tensor_like of shape (d, d)
-    observed : array_like or pm.Data
+    observed : object
         The data if there is a `summary` or a `simulator`, and otherwise the summary s itself.
     summary : callable, optional
     simulator, params : optional
@@ -100,19 +99,18 @@ def IdealSyntheticLikelihood(
     """
     name = pm.modelcontext(None).name_for(name)
     check_robust(robust, gamma_prior)
-    data, values = observed_tensor(name, observed)
     b, sigma = (as_parameter(name, x).astype("float64") for x in (mean, cov))
     extras = {"mean": pt.atleast_1d(b), "cov": pt.atleast_2d(sigma)}
     if simulator is None:
-        if summary is not None:
+        if summary is not None or isinstance(observed, dict):
             if isinstance(observed, Variable):
                 raise ValueError(f"{name}: with pm.Data and a summary, pass the simulator too.")
-            engine = Engine(Recipe(name, normal_simulator, (), summary), values)
-            data, values, summary = (
-                pt.constant(engine.observed),
-                engine.observed,
-                _Named(engine.names),
+            recipe, _, values = read_observed(
+                Recipe.declared(name, None, (), summary), observed, []
             )
+            engine = Engine(recipe, values)
+            observed, summary = engine.observed, _Named(engine.names)
+        data, values = observed_tensor(name, observed)
         data, values = data.astype("float64"), values.astype(float)
         recipe, arguments = (
             Recipe(name, normal_simulator, ("mean", "cov"), summary),
@@ -121,6 +119,7 @@ def IdealSyntheticLikelihood(
     else:
         recipe = Recipe.declared(name, simulator, parameter_labels(params), summary)
         arguments = [as_parameter(name, p) for p in params]
+        recipe, data, values = read_observed(recipe, observed, arguments, dims is not None)
     engine = Engine(recipe, values)
     d = len(engine.names)
     if simulator is None and d < values.size:

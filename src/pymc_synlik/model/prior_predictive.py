@@ -13,7 +13,6 @@ from pytensor.graph import clone_replace
 from pymc_synlik.model.graphs import NUMPY_MODE, over_rows
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.pymc_internals import without_starting_values
-from pymc_synlik.simulation.data import as_data_set
 
 _ATTEMPTS = 1000
 
@@ -62,8 +61,8 @@ class PriorPredictive:
         raise ValueError(f"None of {_ATTEMPTS} draws of the prior gave data with a finite summary.")
 
     def _summary(self, data: dict[str, np.ndarray]) -> np.ndarray:
-        batches = [(e, as_data_set(data[e.name])[None].copy()) for e in self._problem.engines]
-        return np.concatenate([engine.pipeline.summaries(y)[0] for engine, y in batches])
+        pipelines = [engine.pipeline for engine in self._problem.engines]
+        return np.concatenate([x.summary_of_draw(data[x.recipe.name]) for x in pipelines])
 
 
 def with_data(model: pm.Model, data: Mapping[str, np.ndarray]) -> pm.Model:

@@ -19,7 +19,7 @@ from pymc_synlik.numerics.threads import one_blas_thread
 from pymc_synlik.simulation.dispatch import check_executor
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.forms import ReadySummary
-from pymc_synlik.simulation.pipeline import NoSimulator
+from pymc_synlik.simulation.recipe import NoSimulator
 from pymc_synlik.simulation.seeds import derive_seed
 from pymc_synlik.simulation.statistics import element_labels
 from pymc_synlik.simulation.table import Stream
@@ -35,7 +35,8 @@ class Problem:
     """What every method needs of a model. With several terms, one simulation runs each of them.
 
     With `raw`, simulations give the flattened data sets in place of their summaries. A `summary`
-    replaces the terms' own. Methods simulate through a `Run`, which keeps their budget.
+    replaces the terms' own. `Engine` explains `has_own_covariance`. Methods simulate through a
+    `Run`, which keeps their budget.
 
     Attributes
     ----------
@@ -44,11 +45,8 @@ class Problem:
         The free variables that feed a simulator. θ is a vector of them, on the user's scale.
     positions : ndarray
         Where θ lies in a point of the prior.
-    names : list of str
-        The statistics, as ``term:statistic`` if there are several terms.
-    observed : ndarray of shape (d,)
-    slices : list of slice
-        Each term's columns in a simulated row.
+    data : list of ndarray
+        The present value of each term's variable.
     """
 
     def __init__(
@@ -58,6 +56,7 @@ class Problem:
         *,
         raw: bool = False,
         summary: ReadySummary | None = None,
+        has_own_covariance: bool = False,
     ) -> None:
         check_executor(executor)
         self.model = model = pm.modelcontext(model)
@@ -67,17 +66,33 @@ class Problem:
         refuse_potentials_on_noise(model)
         self.executor, self.is_raw, self.prior = executor, raw, Prior(model)
         self.terms = [rv.owner.op.term for rv in rvs]
-        data = evaluate([model.rvs_to_values[rv] for rv in rvs])
-        recipes = [replace(t.recipe, summary=summary) if summary else t.recipe for t in self.terms]
-        self.engines = [Engine(r, x, raw) for r, x in zip(recipes, data, strict=True)]
-        self.names = [
-            f"{engine.name}:{name}" if len(rvs) > 1 else name
-            for engine in self.engines
-            for name in engine.names
+        self.data = evaluate([model.rvs_to_values[rv] for rv in rvs])
+        self.recipes = [
+            replace(t.recipe, summary=summary) if summary else t.recipe for t in self.terms
         ]
-        self.observed = np.concatenate([engine.observed for engine in self.engines])
-        self.slices = _slices([engine.pipeline.width for engine in self.engines])
+        self._has_own_covariance = has_own_covariance
         self._read_parameters()
+
+    @cached_property
+    def engines(self) -> list[Engine]:
+        pairs = zip(self.recipes, self.data, strict=True)
+        return [Engine(recipe, x, self.is_raw, self._has_own_covariance) for recipe, x in pairs]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The statistics, as ``term:statistic`` if there are several terms."""
+        if len(self.engines) == 1:
+            return list(self.engines[0].names)
+        return [f"{engine.name}:{name}" for engine in self.engines for name in engine.names]
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        return np.concatenate([engine.observed for engine in self.engines])
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Each term's columns in a simulated row."""
+        return _slices([engine.pipeline.width for engine in self.engines])
 
     def _read_parameters(self) -> None:
         prior, params = self.prior, [list(rv.owner.op.dist_params(rv.owner)) for rv in self.rvs]

@@ -5,16 +5,19 @@ Each has a test in ``test_pymc_internals.py`` that says what was assumed, should
 
 import traceback
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
+from pymc.model.core import BaseModel
 from pymc.model.transform import conditioning
 from pymc.printing import str_for_dist
+from pymc.pytensorf import convert_observed_data
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pytensor.graph import FunctionGraph, Variable
@@ -92,3 +95,23 @@ def rewrite_after_observe(rewrite: Callable[[FunctionGraph], None]) -> None:
         return build(fgraph, mutate_fgraph)
 
     conditioning.model_from_fgraph = rewrite_and_build
+
+
+def convert_gaps_in_set_data(
+    convert: Callable[[pm.Model, str, np.ma.MaskedArray], np.ndarray],
+) -> None:
+    """Have `pm.set_data` store ``convert(model, name, values)`` where the values have gaps.
+
+    PyMC turns NaN into a mask, and offers no hook between that and the shared variable.
+    """
+    set_data = BaseModel.set_data
+
+    @wraps(set_data)
+    def set_data_with_gaps(model: pm.Model, name: str, values: Any, *args: Any, **kw: Any) -> None:
+        masked = convert_observed_data(np.array(values) if isinstance(values, list) else values)
+        stored = convert(model, name, masked) if np.ma.is_masked(masked) else None
+        set_data(model, name, values if stored is None else stored, *args, **kw)
+        if stored is not None:
+            model[name].set_value(stored)
+
+    BaseModel.set_data = set_data_with_gaps

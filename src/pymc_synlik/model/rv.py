@@ -6,30 +6,31 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.model.fgraph import ModelObservedRV
-from pymc.pytensorf import extract_obs_data
 from pytensor.graph import Apply, FunctionGraph, Variable, ancestors
 from pytensor.tensor import TensorLike, TensorVariable
 
+from pymc_synlik.model.observed import with_nan_for_gaps
 from pymc_synlik.model.ops import ObservedSummary, SimulatedData, SimulatedSummaries, wide
 from pymc_synlik.model.pymc_internals import (
     NamedRandomVariable,
+    convert_gaps_in_set_data,
     print_as_distribution,
     register_support_point,
     rewrite_after_observe,
 )
 from pymc_synlik.model.term import Term
 from pymc_synlik.numerics.options import one_of
-from pymc_synlik.simulation.data import as_numbers, widen
+from pymc_synlik.simulation.data import as_numbers
 
 
 class SimulatorRV(NamedRandomVariable):
     """A simulated data set, with the inputs ``rng, data, *extras, *params``.
 
-    The observed data are an input because they give the shape and the gaps. The extras are what
-    the log density needs besides; predictive draws ignore them.
+    The observed data are an input because they give the shape and the gaps. Where no array can hold
+    them, their statistics stand in, here and in draws. The extras are what the log density needs
+    besides; predictive draws ignore them.
     """
 
     default_output = 1
@@ -52,6 +53,8 @@ class SimulatorRV(NamedRandomVariable):
         draw = SimulatedData(term)(like, noise, *rest[len(extras) :])
         op = cls(inputs=inner, outputs=[next_rng, draw], ndim_supp=data.ndim)
         op.term, op.extra_names = term, tuple(extras)
+        if term.recipe.form.statistics is not None:
+            dims = statistic_dim(term.name, term.engine(term.recipe.form.statistics).names)
         if isinstance(dims, str):
             dims = [dims]
         names = None if dims is None else tuple(dims)
@@ -86,6 +89,9 @@ def _follow_new_data(fgraph: FunctionGraph) -> None:
         rv, new = observed.inputs
         if not isinstance(rv.owner.op, SimulatorRV) or (old := rv.owner.inputs[1]) is new:
             continue
+        if isinstance(new, pt.TensorConstant) and np.ma.is_masked(new.data):
+            new = new.type.filter_variable(with_nan_for_gaps(observed.op.name, new.data, new.dtype))
+            fgraph.change_node_input(observed, 1, new)
         for node in fgraph.toposort():
             reads_data = isinstance(node.op, ObservedSummary | SimulatedSummaries)
             if reads_data and node.op.term is rv.owner.op.term and node.inputs[0] is old:
@@ -93,7 +99,16 @@ def _follow_new_data(fgraph: FunctionGraph) -> None:
         fgraph.change_node_input(rv.owner, 1, new)
 
 
+def _gaps_as_nan(model: pm.Model, name: str, values: np.ma.MaskedArray) -> np.ndarray:
+    """What `pm.set_data` stores, when the new values have gaps."""
+    inputs = [x for rv in simulator_rvs(model.root) for x in rv.owner.inputs]
+    if model[name] not in ancestors(inputs, blockers=model.root.basic_RVs):
+        return values
+    return with_nan_for_gaps(name, values, model[name].dtype)
+
+
 rewrite_after_observe(_follow_new_data)
+convert_gaps_in_set_data(_gaps_as_nan)
 
 
 def simulator_rvs(model: pm.Model) -> list[Variable]:
@@ -111,18 +126,6 @@ def refuse_potentials_on_noise(model: pm.Model) -> None:
                 f"{x.name} depends on a term's simulations, which pymc-synlik's methods cannot "
                 "follow. Sample this model with pm.sample(step=pm.Metropolis()) or pm.sample_smc()."
             )
-
-
-def observed_tensor(name: str, observed: ArrayLike | Variable) -> tuple[TensorVariable, np.ndarray]:
-    """The observed data as a tensor, and its present values."""
-    if isinstance(observed, Variable):
-        data, values = wide(observed), widen(np.array(extract_obs_data(observed)))
-    else:
-        values = as_numbers(observed, f"{name}: observed")
-        data = pt.constant(values.copy(), dtype=values.dtype)
-    if np.isnan(values).all():
-        raise ValueError(f"{name}: observed holds no numbers. Expected the observed data set.")
-    return data, values
 
 
 def as_parameter(name: str, value: TensorLike) -> TensorVariable:
@@ -164,8 +167,15 @@ def declare_gamma(
     model = pm.modelcontext(None)
     if prior is None:
         prior = pm.Laplace.dist(0, 0.5) if robust == "mean" else pm.Exponential.dist(scale=0.5)
+    dim = statistic_dim(name, statistics)
+    return model.register_rv(change_dist_size(prior, len(statistics)), f"{name}_gamma", dims=(dim,))
+
+
+def statistic_dim(name: str, statistics: list[str]) -> str:
+    """Give the model a dimension labelled by a term's statistics, and return its name."""
+    model = pm.modelcontext(None)
     has_other_labels = model.coords.get("statistic", tuple(statistics)) != tuple(statistics)
     is_taken = has_other_labels or "statistic" in model.named_vars
     dim = f"{name}_statistic" if is_taken else "statistic"
     model.add_coord(dim, statistics)
-    return model.register_rv(change_dist_size(prior, len(statistics)), f"{name}_gamma", dims=(dim,))
+    return dim

@@ -16,7 +16,7 @@ from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.differentiable import Gradients
 from pymc_synlik.simulation.engine import Engine
 from pymc_synlik.simulation.pickling import require_picklable
-from pymc_synlik.simulation.pipeline import Recipe
+from pymc_synlik.simulation.recipe import Recipe
 from pymc_synlik.simulation.seeds import SeedRange, derive_seed
 
 _log = logging.getLogger("pymc")

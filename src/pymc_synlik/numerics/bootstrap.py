@@ -1,7 +1,5 @@
 """Resample a data set's rows, in blocks if they are a series."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.stats import rankdata
 
@@ -28,11 +26,7 @@ def block_length(data: np.ndarray) -> int:
     return int(np.clip(np.ceil(2 * best), 2, max(n // 5, 2)))
 
 
-def resamples(
-    data: np.ndarray, block: int, count: int, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """Batches of circular block bootstrap samples (Politis and Romano 1992), `count` in all."""
-    n, most = len(data), max(2**20 // data.size, 1)
-    for start in range(0, count, most):
-        firsts = rng.integers(n, size=(min(most, count - start), -(-n // block), 1))
-        yield data[((firsts + np.arange(block)) % n).reshape(len(firsts), -1)[:, :n]]
+def resampled_rows(n: int, block: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows of `count` circular block bootstrap samples of n (Politis and Romano 1992)."""
+    firsts = rng.integers(n, size=(count, -(-n // block), 1))
+    return ((firsts + np.arange(block)) % n).reshape(count, -1)[:, :n]

@@ -27,7 +27,18 @@ class Whitening:
         weights = np.ones(len(rows)) if weights is None else weights
         centre, unit = np.average(rows, 0, weights), reciprocal(weighted_sd(rows, weights))
         z = (rows - centre) * unit * np.sqrt(weights / weights.sum())[:, None]
-        variances, axes = np.linalg.eigh(z.T @ z)
+        return cls._from_correlation(centre, unit, z.T @ z)
+
+    @classmethod
+    def from_cov(cls, centre: np.ndarray, cov: np.ndarray) -> "Whitening":
+        unit = reciprocal(np.sqrt(cov.diagonal()))
+        return cls._from_correlation(centre, unit, cov * np.outer(unit, unit))
+
+    @classmethod
+    def _from_correlation(
+        cls, centre: np.ndarray, unit: np.ndarray, correlation: np.ndarray
+    ) -> "Whitening":
+        variances, axes = np.linalg.eigh(correlation)
         if not (varies := variances > _LEAST_VARIANCE).any():
             return cls(centre, np.zeros((len(centre), 1)))
         return cls(centre, unit[:, None] * axes[:, varies] / np.sqrt(variances[varies]))
@@ -44,3 +55,9 @@ def symmetric_power(matrix: np.ndarray, power: float) -> np.ndarray:
     """A power of the positive part of a symmetric matrix. The power −½ whitens without turning."""
     values, vectors = np.linalg.eigh(np.atleast_2d(matrix))
     return (vectors * values.clip(1e-300) ** power) @ vectors.T
+
+
+def covariance_root(cov: np.ndarray) -> np.ndarray:
+    """R with RᵀR = `cov`, in any units. Rows of standard-normal numbers times R have that law."""
+    sd = np.sqrt(cov.diagonal())
+    return symmetric_power(cov * np.outer(reciprocal(sd), reciprocal(sd)), 0.5) * sd

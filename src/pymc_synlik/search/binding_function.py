@@ -71,12 +71,14 @@ def _half_masks(n: int) -> np.ndarray:
 class Local:
     """The simulations at one point. A row that is not finite has failed.
 
-    `data` holds the whole data sets, where a distance needs them.
+    `data` holds the whole data sets, where a distance needs them. `known_cov` is the covariance of
+    the observed summary, where the simulations do not show it.
     """
 
     theta: np.ndarray
     rows: np.ndarray
     data: np.ndarray | None = None
+    known_cov: np.ndarray | None = None
 
     @cached_property
     def good(self) -> np.ndarray:
@@ -92,10 +94,12 @@ class Local:
 
     @cached_property
     def sd(self) -> np.ndarray:
-        return plain_sd(self.good)
+        return plain_sd(self.good) if self.known_cov is None else np.sqrt(self.known_cov.diagonal())
 
     @cached_property
     def cov(self) -> np.ndarray:
+        if self.known_cov is not None:
+            return self.known_cov
         centred = self.good - self.mean
         return centred.T @ centred / max(len(centred) - 1, 1)
 
@@ -103,6 +107,8 @@ class Local:
     def whitener(self) -> np.ndarray:
         """Maps a change in the summaries to noise sds, leaving out directions without noise."""
         weights = reciprocal(self.sd)
+        if self.known_cov is not None:
+            return Whitening.from_cov(self.mean, self.known_cov).matrix.T
         if len(self.good) < 5 * len(weights):  # Too few to estimate the correlations.
             return np.diag(weights)
         return Whitening.of(self.good).matrix.T
@@ -114,7 +120,9 @@ class Local:
         halves give the Monte Carlo error of anything, paired differences included.
         """
         mask = _half_masks(len(self.rows))[r]
-        half = Local(self.theta, self.rows[mask], None if self.data is None else self.data[mask])
+        half = replace(
+            self, rows=self.rows[mask], data=None if self.data is None else self.data[mask]
+        )
         return half if half.ok else self
 
     @cached_property
@@ -199,6 +207,8 @@ class BindingFunction:
         If it gives whole data sets, turns them into statistics that show how far a step goes.
     budget : Budget
         The one that `simulate` spends, by which a search plans its work.
+    known_cov : ndarray, optional
+        As in `Local`.
     """
 
     simulate: Callable[[np.ndarray, int], np.ndarray]
@@ -206,6 +216,7 @@ class BindingFunction:
     exact: bool = False
     describe: Callable[[np.ndarray], np.ndarray] | None = None
     budget: Budget = field(default_factory=Budget)
+    known_cov: np.ndarray | None = None
     _memory: dict[tuple[bytes, int], Local] = field(default_factory=dict)
     _held: int = 0
 
@@ -225,9 +236,10 @@ class BindingFunction:
         if not self.box.allows(theta[None])[0]:
             return Local(theta, np.full((n, 1), np.nan))
         rows = self.simulate(theta, n)
-        local = (
-            Local(theta, rows) if self.describe is None else Local(theta, self.describe(rows), rows)
-        )
+        if self.describe is None:
+            local = Local(theta, rows, known_cov=self.known_cov)
+        else:
+            local = Local(theta, self.describe(rows), rows)
         if self._held + rows.size > _REMEMBERED_NUMBERS:
             self._memory, self._held = {}, 0
         self._memory[key], self._held = local, self._held + rows.size

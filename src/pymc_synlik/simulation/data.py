@@ -1,9 +1,13 @@
 """Data as users hold it, turned into one form."""
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+# Stands for a simulation that failed, among data sets that are taken one at a time.
+FAILED: Any = object()
 
 
 def widen(array: np.ndarray) -> np.ndarray:
@@ -26,6 +30,17 @@ def as_numbers(data: Any, what: str) -> np.ndarray:
         return widen(array)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be a rectangular array of numbers: {error}") from error
+
+
+def is_numbers(data: Any) -> bool:
+    """Whether `data` is a rectangular array of numbers, in whatever container."""
+    if not (isinstance(data, list | tuple | range | Number) or hasattr(data, "__array__")):
+        return False
+    try:
+        as_numbers(data, "data")
+    except ValueError:
+        return False
+    return True
 
 
 def as_data_set(data: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from pymc_synlik.numerics.threads import one_blas_thread
+from pymc_synlik.simulation.pickling import pickled
 
 # Pieces in flight at once: enough for a cluster, and a bound on the memory that they hold.
 MOST_IN_FLIGHT = 256
@@ -36,6 +37,11 @@ class Pickled(NamedTuple):
     payload: bytes
 
     @classmethod
+    def named(cls, name: str, fn: Callable) -> "Pickled":
+        """`name` is what an error calls the function, if it cannot be pickled."""
+        return cls.of(pickled(name, fn))
+
+    @classmethod
     def of(cls, payload: bytes) -> "Pickled":
         return cls(blake2b(payload, digest_size=16).digest(), payload)
 
@@ -51,6 +57,18 @@ class _Piece:
     job: tuple
     future: Future
     attempts: int = 0
+
+
+def run_jobs(
+    executor: Executor | None,
+    fn: Callable,
+    jobs: Iterable[tuple],
+    for_workers: Callable[[], Pickled],
+) -> Iterator[Any]:
+    """Yield ``fn(*job)`` in order. Workers in other processes get ``for_workers()`` for `fn`."""
+    if executor is None:
+        return (fn(*job) for job in jobs)
+    return gather(executor, fn if isinstance(executor, ThreadPoolExecutor) else for_workers(), jobs)
 
 
 def gather(executor: Executor, fn: Callable | Pickled, jobs: Iterable[tuple]) -> Iterator[Any]:

@@ -1,17 +1,18 @@
 """The simulation engine: every method gets its simulations here."""
 
+import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 
 import numpy as np
 
 from pymc_synlik.numerics.options import fits_in_memory
-from pymc_synlik.simulation.data import as_data_set
-from pymc_synlik.simulation.dispatch import Pickled, gather
+from pymc_synlik.simulation.dispatch import Pickled, run_jobs
 from pymc_synlik.simulation.errors import DeclarationError
-from pymc_synlik.simulation.mistakes import check_simulator, no_noise
-from pymc_synlik.simulation.pickling import pickled
-from pymc_synlik.simulation.pipeline import Pipeline, Recipe
+from pymc_synlik.simulation.gaps import find_gaps
+from pymc_synlik.simulation.mistakes import ShapeGuard, check_simulator, no_noise
+from pymc_synlik.simulation.pipeline import Pipeline
+from pymc_synlik.simulation.recipe import Recipe
 from pymc_synlik.simulation.seeds import SeedRange, split_runs
 from pymc_synlik.simulation.simulators import Params, rows_of
 
@@ -19,6 +20,8 @@ from pymc_synlik.simulation.simulators import Params, rows_of
 _PIECE_NUMBERS = 2**18
 # A simulator that loops over time needs some rows to vectorise over, up to this many numbers.
 _LEAST_ROWS, _MOST_NUMBERS = 128, 2**22
+# What a data set that has no shape is taken to hold.
+_OBJECT_NUMBERS = 2**12
 # A call is shared out in about this many pieces.
 _PIECES = 32
 # A simulator may be deterministic at some point, but not at this many in a row.
@@ -38,15 +41,23 @@ class Engine:
         Counts since the engine was made, its checks on the simulator included.
     n_checks : int
         The simulations that those checks took.
+    is_noisy : bool
+        Whether the simulator has drawn from its generator yet.
+    has_own_covariance : bool
+        Whether the observed statistics come with a covariance. The simulations then need not show
+        their noise, so they may be deterministic, or of another size.
     progress : callable, optional
         Told of each piece's count of simulations as it finishes.
     """
 
-    def __init__(self, recipe: Recipe, data: np.ndarray, raw: bool = False) -> None:
+    def __init__(
+        self, recipe: Recipe, data: np.ndarray, raw: bool = False, has_own_covariance: bool = False
+    ) -> None:
         self.name, self.data = recipe.name, data
         self.n_simulations = self.n_failed = self.n_checks = 0
         self.progress: Callable[[int], None] | None = None
-        self._checked, self._noisy, self._silent_points = False, False, 0
+        self._checked, self.is_noisy, self._silent_points = False, False, 0
+        self.has_own_covariance = has_own_covariance
         self._bind(recipe, raw)
 
     def __getstate__(self) -> dict:
@@ -61,11 +72,14 @@ class Engine:
         self.pipeline = Pipeline(recipe, self.data, raw)
         self.names = self.pipeline.statistics.names
         self.observed = self.pipeline.statistics.observed
+        if recipe.form.are_new_statistics(self.data):
+            self.observed = self.data.astype(float)
+        self._shapes = ShapeGuard(self.pipeline, is_off=recipe.ragged or self.has_own_covariance)
         self._pickled: Pickled | None = None
         if not (finite := np.isfinite(self.observed)).all():
             bad = ", ".join(f"'{name}'" for name in np.array(self.names)[~finite][:8])
             remedy = "Change the summary so that it exists for these data."
-            if self.pipeline.gaps is not None:
+            if find_gaps(self.pipeline.data) is not None:
                 remedy = "The data have gaps, so use a summary that skips NaN, such as np.nanmean."
             raise DeclarationError(
                 f"{self.name}: the statistic {bad} is not finite on the observed data. {remedy}"
@@ -85,23 +99,18 @@ class Engine:
             "Use fewer simulations or fewer statistics.",
         )
         if not self._checked:
-            data = as_data_set(self.data)
-            self.n_checks = check_simulator(self.pipeline, params, data, runs[0][0])
+            self.n_checks = check_simulator(self.pipeline, params, runs[0][0])
             self.n_simulations += self.n_checks
             self._checked = True
         jobs = self._pieces(params, runs, total if executor is None else -(-total // _PIECES))
-        if executor is None:
-            results: Iterator = (self.pipeline.run(*job) for job in jobs)
-        else:
-            is_local = isinstance(executor, ThreadPoolExecutor)
-            results = gather(executor, self.pipeline.run if is_local else self._for_workers(), jobs)
         pieces = []
-        for piece, drew_noise in results:
-            pieces.append(piece)
-            self._count(piece)
-            self._noisy |= drew_noise
+        for piece in run_jobs(executor, self.pipeline.run, jobs, self._for_workers):
+            pieces.append(piece.rows)
+            self._count(piece.rows)
+            self.is_noisy |= piece.drew_noise
+            self._shapes.add(piece.shapes, self.n_simulations - self.n_checks - self.n_failed)
         out = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        if not self._noisy and np.isfinite(out).any():
+        if not self.is_noisy and not self.has_own_covariance and np.isfinite(out).any():
             self._silent_points += max(map(len, params), default=1)
             if self._silent_points >= _SILENT_POINTS:
                 raise no_noise(self.name)
@@ -109,16 +118,18 @@ class Engine:
 
     def _for_workers(self) -> Pickled:
         if self._pickled is None:
-            self._pickled = Pickled.of(pickled(self.name, self.pipeline.run))
+            self._pickled = Pickled.named(self.name, self.pipeline.run)
         return self._pickled
 
     def batch_size(self, params: Params) -> int:
         """How many simulations share one call of the simulator, and so one stream of noise."""
-        in_batches = self.pipeline.simulator.is_batched and not self.pipeline.isolates_calls
+        in_batches = self.pipeline.simulator.is_batched and not self.pipeline.recipe.isolates_calls
         return self._most_rows(params) if in_batches else 1
 
     def _most_rows(self, params: Params) -> int:
-        row = self.data.size + sum(p.size // len(p) for p in params)
+        size = self.pipeline.simulator.size
+        numbers = _OBJECT_NUMBERS if size is None else math.prod(size)
+        row = max(numbers, 1) + sum(p.size // len(p) for p in params)
         most = max(_PIECE_NUMBERS // row, min(_LEAST_ROWS, _MOST_NUMBERS // row), 1)
         return self.pipeline.recipe.batch_size or most
 

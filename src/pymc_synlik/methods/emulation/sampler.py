@@ -29,7 +29,7 @@ from pymc_synlik.simulation.table_formats import table_group
 
 MAX_STATISTICS = 200
 # A table for the emulator may be from another prior, other data or a longer summary.
-MUST_AGREE = ("sizes", "simulator code", "simulator or summary code", "timeout")
+MUST_AGREE = ("sizes", "simulator code", "simulator or summary code", "timeout", "gaps")
 
 
 def sample_emulated(

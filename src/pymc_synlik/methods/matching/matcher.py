@@ -18,6 +18,7 @@ from pymc_synlik.distances.choices import (
 from pymc_synlik.distances.samples.base import SampleDistance
 from pymc_synlik.distances.summaries import Distance
 from pymc_synlik.methods.matching.estimates import Values, standard_errors
+from pymc_synlik.methods.matching.observed_cov import KnownNoise
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 from pymc_synlik.numerics.spread import (
@@ -28,17 +29,20 @@ from pymc_synlik.search.binding_function import BindingFunction, Box
 from pymc_synlik.search.minimise import Effort, Minimum, Search
 from pymc_synlik.search.objectives import MeanDistance, Objective, Synthetic, WholeSample
 from pymc_synlik.simulation.budget import Simulates
-from pymc_synlik.simulation.data import as_data_set
 from pymc_synlik.simulation.errors import SimulatorError
 from pymc_synlik.simulation.seeds import new_seed
 
 
 def read_model(
-    model: pm.Model | None, distance: DistanceChoice, executor: Executor | None
+    model: pm.Model | None,
+    distance: DistanceChoice,
+    executor: Executor | None,
+    has_own_covariance: bool = False,
 ) -> Problem:
     """The model as `distance` needs it: summaries, or whole data sets."""
-    problem = Problem(model, executor, raw=isinstance(distance, SampleDistance))
-    if problem.is_raw and (len(problem.engines) > 1 or problem.engines[0].data.ndim not in (1, 2)):
+    raw = isinstance(distance, SampleDistance)
+    problem = Problem(model, executor, raw=raw, has_own_covariance=has_own_covariance)
+    if raw and (len(problem.engines) > 1 or observed_sample(problem).ndim not in (1, 2)):
         raise ValueError(
             f"{type(distance).__name__} compares whole samples, so it needs a model with one "
             "simulator whose data have one draw in each row, of shape (n,) or (n, q)."
@@ -51,7 +55,7 @@ def read_model(
 
 
 def observed_sample(problem: Problem) -> np.ndarray:
-    return as_data_set(problem.engines[0].data).astype(float)
+    return problem.engines[0].pipeline.sample.astype(float)
 
 
 class Matcher:
@@ -65,6 +69,8 @@ class Matcher:
         The summary to match, if not the observed one.
     known_binding : callable, optional
         b(θ), to use in place of simulation.
+    known_noise : KnownNoise, optional
+        The noise of the observed summary, to use in place of the simulations' own.
     hints : ndarray, optional
         Points θ that are worth trying, the likeliest first.
     thorough : bool
@@ -82,13 +88,14 @@ class Matcher:
         *,
         observed: np.ndarray | None = None,
         known_binding: Callable[[np.ndarray], np.ndarray] | None = None,
+        known_noise: KnownNoise | None = None,
         hints: np.ndarray | None = None,
         thorough: bool = False,
         forgiving: bool = False,
     ) -> None:
         self.problem, self.region, self.simulator, self.rng = problem, region, simulator, rng
         self.observed = problem.observed if observed is None else observed
-        self.budget, seed = simulator.budget, new_seed(rng)
+        self.budget, self.known_noise, seed = simulator.budget, known_noise, new_seed(rng)
 
         def simulate(searched: np.ndarray, n: int) -> np.ndarray:
             theta = region.expand(searched)
@@ -107,6 +114,7 @@ class Matcher:
             exact=known_binding is not None,
             describe=_describer(observed_sample(problem)) if problem.is_raw else None,
             budget=self.budget,
+            known_cov=None if known_noise is None else known_noise.cov,
         )
         effort = self._effort(len(region.searched), thorough)
         guesses = region.draws[:0] if hints is None else hints[:, region.searched]
@@ -144,7 +152,7 @@ class Matcher:
     def errors(self, objective: Objective, minimum: Minimum) -> Values:
         """The Monte Carlo error of each element of θ*, that of estimated weights included."""
         variance, stencil = minimum.error**2, minimum.point.stencil
-        if objective.name == "mahalanobis" and stencil is not None:
+        if objective.name == "mahalanobis" and stencil is not None and self.known_noise is None:
             # A correlation that is off by 1/√n turns ε* sds of mismatch into ε*/√n sds of θ.
             root = objective.information_root(stencil) * stencil.spans
             sampling = np.linalg.pinv(root.T @ root).diagonal() * stencil.spans**2
@@ -160,6 +168,8 @@ class Matcher:
     @cached_property
     def noise(self) -> np.ndarray:
         """A large batch of summaries at a first fit, from which weights are estimated."""
+        if self.known_noise is not None:
+            return self.known_noise.around(self.observed[None], self.noise_sims, self.rng)
 
         def best_under(distance: Distance, is_final: bool) -> tuple[np.ndarray, np.ndarray]:
             best = self.search.basins(MeanDistance(distance), None if is_final else 2)[0].local
