@@ -53,7 +53,7 @@ def against_estimagic(rng):
     )
     gap = simulate(theirs.params) - observed
     estimate, error = (
-        ours[x].to_dataset().to_array().values for x in ("estimate", "standard_error")
+        ours[x].dataset.to_dataarray().values for x in ("estimate", "standard_error")
     )
     return (
         np.abs((estimate - theirs.params) / error).max(),

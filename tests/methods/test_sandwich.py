@@ -31,7 +31,7 @@ def test_simulated_scores_undo_a_diagonal_working_covariance(sample):
         sl.SyntheticLikelihood("y", simulate, theta, observed=np.ones(4), estimator=sl.Gaussian(1))
         idata = sample()
         adjusted = sl.sandwich(idata, "simulated", **QUIET)
-        with pytest.raises(ValueError, match="at least 10 rows"):
+        with pytest.raises(ValueError, match="cannot be resampled"):
             sl.sandwich(idata, **QUIET)
     assert float(idata.posterior["theta"].std()) == pytest.approx(0.5, rel=0.1)
     assert float(adjusted.posterior["theta"].std()) == pytest.approx(1, rel=0.1)

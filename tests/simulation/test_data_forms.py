@@ -14,7 +14,7 @@ from numba import njit
 
 import pymc_synlik as sl
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.simulation.labels import aligned
+from pymc_synlik.simulation.labels import aligner
 
 QUIET = {"random_seed": 1, "progressbar": False}
 Z = np.random.default_rng(0).standard_normal(25)
@@ -189,8 +189,8 @@ def test_any_order_of_labels_is_undone(sites, years, is_turned):
     cube = xr.DataArray(np.arange(9).reshape(3, 3), coords)
     shuffled = cube.sel(site=list(sites), year=years)
     observed = {"cube": cube, "table": cube.to_pandas()}
-    found = aligned(
-        {"table": shuffled.to_pandas(), "cube": shuffled.T if is_turned else shuffled}, observed
+    found = aligner(observed)(
+        {"table": shuffled.to_pandas(), "cube": shuffled.T if is_turned else shuffled}
     )
     assert list(found) == list(observed)
     assert all(found[key].equals(observed[key]) for key in observed)
@@ -198,7 +198,7 @@ def test_any_order_of_labels_is_undone(sites, years, is_turned):
 
 def test_rows_that_sorting_has_shuffled_stay_as_they_are():
     observed, data = (pd.DataFrame({"t": x}).sort_values("t") for x in ([3, 1, 2], [2, 3, 1]))
-    assert aligned(data, observed)["t"].tolist() == [1, 2, 3]
+    assert aligner(observed)(data)["t"].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_a_wrong_signature_is_refused_at_once(simulator):
         ({"summary": lambda y: {"top": y[y > 1.5]}}, "'top' had length"),
         (
             {"summary": lambda y: {"a": 1} if y.min() < 0 else {"b": y.mean()}},
-            r"\['a'\] for a simulation",
+            r"has \['a'\] extra",
         ),
         ({"summary": sl.batched(lambda y: (y - y.mean()).max(axis=1))}, "depend on the others"),
     ],

@@ -1,16 +1,13 @@
 """Call the user's code, and count or explain what it raises."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from pymc_synlik.simulation.data import FAILED
+from pymc_synlik.simulation.data import FAILED, is_all_nan
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError, SimulatorError
 from pymc_synlik.simulation.recipe import NoSimulator, Recipe
 from pymc_synlik.simulation.seeds import SeedRange, split_runs
@@ -19,7 +16,6 @@ from pymc_synlik.simulation.time_limit import Stalled, time_limit
 
 # A predictive draw that fails is drawn again, since the observed data did not fail.
 ATTEMPTS = 100
-_ARRAYS, _LABELLED_VECTORS = (np.ndarray, np.floating), (pd.Series, xr.DataArray)
 
 # What is done with the data sets of a call, such as summarising them.
 type Finish = Callable[[Drawn], Any]
@@ -113,12 +109,3 @@ class Calls:
             finish(self.simulator.draw(params, runs))
         except CallFailed as failure:
             raise failure.__cause__ or failure from None
-
-
-def is_all_nan(y: Any) -> bool:
-    """Whether `y` is an array that holds something, and only NaN. Such a simulation has failed."""
-    if isinstance(y, _LABELLED_VECTORS):
-        y = y.values
-    if not isinstance(y, _ARRAYS) or y.dtype.kind != "f" or not y.size:
-        return False
-    return math.isnan(y.flat[0]) and bool(np.isnan(y).all())

@@ -1,10 +1,12 @@
 """Data as users hold it, turned into one form."""
 
+import math
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 # Stands for a simulation that failed, among data sets that are taken one at a time.
 FAILED: Any = object()
@@ -46,3 +48,14 @@ def is_numbers(data: Any) -> bool:
 def as_data_set(data: np.ndarray) -> np.ndarray:
     """The observed data as simulators and summaries see it: a single column is a vector."""
     return data[:, 0] if data.ndim == 2 and data.shape[1] == 1 else data
+
+
+def is_all_nan(y: Any) -> bool:
+    """Whether `y` is an array that holds something, and only NaN. Such a simulation has failed."""
+    kind = type(y)  # Faster than isinstance, and this runs for every simulation.
+    if kind is pd.Series or kind is xr.DataArray:
+        y = y.values
+    if type(y) is not np.ndarray or not y.size:
+        return False
+    first = y.item(0)
+    return isinstance(first, float) and math.isnan(first) and bool(pd.isna(y).all())

@@ -1,7 +1,9 @@
 """Match the labels of simulated data to those of the observed data, so that no position counts."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,18 @@ from pymc_synlik.simulation.errors import DeclarationError
 
 LABELLED_ARRAYS = (pd.DataFrame, pd.Series, xr.DataArray)
 LABELLED = (*LABELLED_ARRAYS, xr.Dataset)
-_CONTAINERS = (dict, list, tuple, *LABELLED)
 _PARTS = (np.ndarray, *LABELLED)
+
+type Align = Callable[[Any], Any]
 
 
 def is_default(index: pd.Index) -> bool:
     """Whether an index is 0, 1, …, which pandas gives to data that have no labels."""
     return isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+
+
+def _are_row_numbers(index: pd.Index) -> bool:
+    return index.name is None and index.dtype.kind in "iu"
 
 
 def _positions(found: pd.Index, wanted: pd.Index) -> np.ndarray | None:
@@ -32,44 +39,70 @@ def _positions(found: pd.Index, wanted: pd.Index) -> np.ndarray | None:
     return positions if positions.min() >= 0 else None
 
 
-def aligned(data: Any, observed: Any) -> Any:
-    """`data` with its labels in the order of `observed`, wherever their sets agree.
+def aligner(observed: Any) -> Align | None:
+    """A function that puts a simulation's labels in the order of `observed`, if it has any.
 
-    Rows that have only unnamed integers as labels stay as they are, since sorting a table
-    shuffles those.
+    It reorders wherever the sets of labels agree. Rows that have only unnamed integers as labels
+    stay as they are, since sorting a table shuffles those.
     """
-    if isinstance(observed, dict):
-        return _aligned_dict(data, observed) if isinstance(data, dict) else data
-    if isinstance(observed, list | tuple):
-        holds_labels = any(isinstance(x, LABELLED) for x in observed[:8])
-        if holds_labels and type(data) in (list, tuple):
-            last = len(observed) - 1
-            return type(data)(aligned(x, observed[min(i, last)]) for i, x in enumerate(data))
-    elif type(data) is not type(observed):
+    if isinstance(observed, dict | xr.Dataset):
+        parts = {key: align for key, x in observed.items() if (align := aligner(x)) is not None}
+        align_dict = partial(_aligned_dict, dict.fromkeys(observed), parts)
+        return align_dict if isinstance(observed, dict) else partial(_aligned_dataset, align_dict)
+    if isinstance(observed, list | tuple) and any(isinstance(x, LABELLED) for x in observed):
+        return partial(_aligned_items, [aligner(x) for x in observed])
+    if isinstance(observed, pd.DataFrame | pd.Series):
+        axes = dict(enumerate(observed.axes))
+        if _are_row_numbers(observed.index):
+            del axes[0]
+        return partial(_aligned_pandas, type(observed), axes)
+    return partial(_aligned_data_array, observed) if isinstance(observed, xr.DataArray) else None
+
+
+def _aligned_dict(order: dict, parts: dict[Any, Align], data: Any) -> Any:
+    if not isinstance(data, dict):
         return data
-    elif isinstance(observed, pd.DataFrame | pd.Series):
-        for axis, (found, wanted) in enumerate(zip(data.axes, observed.axes, strict=True)):
-            are_row_numbers = axis == 0 and wanted.name is None and wanted.dtype.kind in "iu"
-            if not are_row_numbers and (positions := _positions(found, wanted)) is not None:
-                data = data.take(positions, axis=axis)
-    elif isinstance(observed, xr.DataArray):
-        if data.dims != observed.dims and set(data.dims) == set(observed.dims):
-            data = data.transpose(*observed.dims)
-        for dim in data.indexes.keys() & observed.indexes.keys() & set(data.dims):
-            if (positions := _positions(data.indexes[dim], observed.indexes[dim])) is not None:
-                data = data.isel({dim: positions})
-    elif isinstance(observed, xr.Dataset):
-        data = xr.Dataset(_aligned_dict(dict(data), dict(observed)), attrs=data.attrs)
+    is_shuffled = data.keys() == order.keys() and list(data) != list(order)
+    if not (is_shuffled or parts):
+        return data
+    out = {} if type(data) is dict else copy(data)  # A Counter must stay one.
+    out.clear()
+    for key in order if is_shuffled else data:
+        out[key] = parts[key](data[key]) if key in parts else data[key]
+    return out
+
+
+def _aligned_dataset(align_dict: Align, data: Any) -> Any:
+    is_dataset = isinstance(data, xr.Dataset)
+    return xr.Dataset(align_dict(dict(data)), attrs=data.attrs) if is_dataset else data
+
+
+def _aligned_items(parts: list[Align | None], data: Any) -> Any:
+    """Items beyond the observed ones are aligned as the last of those."""
+    if not isinstance(data, list | tuple):
+        return data
+    pairs = zip(chain(parts, repeat(parts[-1])), data, strict=False)
+    return getattr(data, "_make", type(data))(
+        x if align is None else align(x) for align, x in pairs
+    )
+
+
+def _aligned_pandas(kind: type, axes: dict[int, pd.Index], data: Any) -> Any:
+    for axis, wanted in axes.items() if isinstance(data, kind) else ():
+        if (positions := _positions(data.axes[axis], wanted)) is not None:
+            data = data.take(positions, axis=axis)
     return data
 
 
-def _aligned_dict(data: dict, observed: dict) -> dict:
-    out = {} if type(data) is dict else copy(data)  # A Counter must stay one.
-    out.clear()
-    for key in observed if data.keys() == observed.keys() else data:
-        value = data[key]
-        out[key] = aligned(value, observed.get(key)) if isinstance(value, _CONTAINERS) else value
-    return out
+def _aligned_data_array(observed: xr.DataArray, data: Any) -> Any:
+    if not isinstance(data, xr.DataArray):
+        return data
+    if data.dims != observed.dims and set(data.dims) == set(observed.dims):
+        data = data.transpose(*observed.dims)
+    for dim in set(data.dims) & set(observed.dims) & set(data.coords) & set(observed.coords):
+        if (positions := _positions(data.get_index(dim), observed.get_index(dim))) is not None:
+            data = data.isel({dim: positions})
+    return data
 
 
 def refuse_other_labels(what: str, found: Sequence[Hashable], wanted: Sequence[Hashable]) -> None:
@@ -91,7 +124,8 @@ def in_order(what: str, values: pd.Series, labels: pd.Index) -> np.ndarray:
     if not values.index.equals(labels):
         refuse_other_labels(what, values.index.tolist(), labels.tolist())
         values = values.reindex(labels)
-    return values.to_numpy(float, copy=True, na_value=np.nan)
+    array = values.values
+    return array.copy() if type(array) is np.ndarray else values.to_numpy(float, na_value=np.nan)
 
 
 def _axes(data: Any) -> list[pd.Index]:
@@ -108,14 +142,16 @@ def as_array_like(name: str, data: Any, observed: Any, is_statistics: bool) -> n
         data = type(observed)(data)
     if not (isinstance(data, LABELLED_ARRAYS) and isinstance(observed, LABELLED_ARRAYS)):
         return as_numbers(data, what)
-    data = aligned(data, observed)
+    data = _aligned_data_array(observed, data) if isinstance(observed, xr.DataArray) else data
     dims, wanted_dims = (x.dims if isinstance(x, xr.DataArray) else () for x in (data, observed))
     if len(dims) == len(wanted_dims) and not set(dims).isdisjoint(wanted_dims):
         refuse_other_labels(f"{what}, in its dimensions,", dims, wanted_dims)
     array = as_numbers(data, what)
     for axis, (found, wanted) in enumerate(zip(_axes(data), _axes(observed), strict=False)):
         must_match = is_statistics if axis == 0 else len(wanted) > 1
-        if must_match and (positions := _positions(found, wanted)) is not None:
+        if (must_match or not _are_row_numbers(wanted)) and (
+            positions := _positions(found, wanted)
+        ) is not None:
             array = array.take(positions, axis=axis)
         elif must_match and not (is_default(found) or is_default(wanted) or found.equals(wanted)):
             refuse_other_labels(what, found.tolist(), wanted.tolist())

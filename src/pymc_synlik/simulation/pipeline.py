@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_synlik.simulation.calls import ATTEMPTS, Calls, is_all_nan
-from pymc_synlik.simulation.data import FAILED, as_data_set, is_numbers
+from pymc_synlik.simulation.calls import ATTEMPTS, Calls
+from pymc_synlik.simulation.data import FAILED, as_data_set, is_all_nan, is_numbers
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError, SimulatorError
 from pymc_synlik.simulation.forms import ReadySummary
 from pymc_synlik.simulation.gaps import GapsDiffer, ambiguous_gaps, find_gaps, with_gaps
-from pymc_synlik.simulation.labels import LABELLED_ARRAYS, aligned, as_array_like
+from pymc_synlik.simulation.labels import LABELLED_ARRAYS, aligner, as_array_like
 from pymc_synlik.simulation.recipe import Recipe
 from pymc_synlik.simulation.seeds import SeedRange, split_runs
 from pymc_synlik.simulation.simulators import Drawn, Params, Simulator, rows_of
@@ -56,6 +56,7 @@ class Pipeline:
         )
         self.calls, self._as_array = Calls(recipe, self.simulator), as_array
         self.statistics = Statistics(name, recipe.summary, data, form.as_arrays, form.observed)
+        self._align = None if form.as_arrays else aligner(data)
         self.gaps = None if recipe.gaps == "simulated" else find_gaps(data)
         self.width = len(self.statistics.names)
         if raw:
@@ -164,24 +165,25 @@ class Pipeline:
 
     def summaries_of_each(self, data_sets: Iterable[Any], first: int = 0) -> np.ndarray:
         """The rows for simulations of any form, the first of which has the number `first`."""
-        prepared = self._prepared(data_sets, first)
+        steps = (self._align, self.gaps, self._condition)
+        is_ready = all(step is None for step in steps) and not self._fails_on_any_nan
+        prepared = data_sets if is_ready else self._prepared(data_sets, first)
         if self.raw:
             return np.array([self._flattened(y) for y in prepared])
         return self.statistics.of_each(prepared, first)
 
     def _prepared(self, data_sets: Iterable[Any], first: int) -> Iterator[Any]:
         """Each with the observed order and gaps, or FAILED."""
-        observed, has_labels = self.data, not self.recipe.form.as_arrays
-        fails_on_any_nan = self._fails_on_any_nan
+        align, fails_on_any_nan = self._align, self._fails_on_any_nan and self.recipe.form.as_arrays
         for i, y in enumerate(data_sets, first):
-            if y is FAILED or is_all_nan(y):
+            if y is FAILED:
                 yield FAILED
                 continue
-            if has_labels:
-                y = aligned(y, observed)
+            if align is not None:
+                y = align(y)
             if self.gaps is not None:
                 y = self._with_gaps(y, i)
-            elif fails_on_any_nan and not has_labels and np.isnan(y).any():
+            elif fails_on_any_nan and np.isnan(y).any():
                 y = FAILED
             if self._condition is not None and y is not FAILED:
                 y = y if self._condition.of_each([_own_copy(y)], i)[0, 0] == 1 else FAILED
@@ -256,7 +258,8 @@ class Pipeline:
         form = self.recipe.form
         if form.statistics is not None:
             return value
-        return self.summaries_of_each([form.data_set(value.copy())])[0]
+        y = FAILED if is_all_nan(value) else form.data_set(value.copy())
+        return self.summaries_of_each([y])[0]
 
 
 def _own_copy(y: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from pymc_synlik.simulation.compiled import simulator_loop
-from pymc_synlik.simulation.data import FAILED, as_data_set, as_numbers, widen
+from pymc_synlik.simulation.data import FAILED, as_data_set, as_numbers, is_all_nan, widen
 from pymc_synlik.simulation.data_form import Size
 from pymc_synlik.simulation.errors import CallFailed, DeclarationError
 from pymc_synlik.simulation.forms import Batched
@@ -21,6 +21,8 @@ from pymc_synlik.simulation.seeds import SeedRange, reseed, this_thread
 # One array for each argument of the simulator. Its leading axis runs over simulations, or has
 # length 1 for a value that they all share.
 type Params = Sequence[np.ndarray]
+
+_REALS, _WIDE = (float, np.float32), (np.dtype(np.float64), np.dtype(np.int64))
 
 
 class Drawn(NamedTuple):
@@ -229,32 +231,32 @@ class Simulator:
     def _checked(self, y: Any) -> Any:
         """One result in the form that is wanted, or FAILED."""
         if y is None:
+            expected = "a data set" + (f" of shape {self.size}" if self.size else "")
             raise DeclarationError(
-                f"{self.name}: the simulator returned None. Expected a data set, or NaN if the "
+                f"{self.name}: the simulator returned None. Expected {expected}, or NaN if the "
                 "simulation has failed."
             )
-        if isinstance(y, float) and math.isnan(y):
+        if is_all_nan(y) or (isinstance(y, _REALS) and math.isnan(y)):
             return FAILED
         if self.as_array is not None:
-            y = self._conformed(y, self.as_array)
-            if y.ndim == 0 and np.isnan(y):
+            if type(y) is np.ndarray and y.ndim == 1 == len(self.size or ()) and y.dtype in _WIDE:
+                y = y.copy()
+            elif is_all_nan(y := self._conformed(y, self.as_array)):
                 return FAILED
-            if y.shape != self.size and not self.may_vary:
+            if not self.may_vary and y.shape != self.size:
                 raise self.wrong_shape(f"shape {y.shape}")
-        if self.size and len(self.shapes) < 2 and isinstance(y, Sized):
-            self.shapes.add(y.shape if isinstance(y, np.ndarray) else (len(y), *self.size[1:]))
+        shapes = self.shapes
+        if self.size and len(shapes) < 2 and hasattr(y, "__len__"):
+            shapes.add(y.shape if isinstance(y, np.ndarray) else (len(y), *self.size[1:]))
         return y
 
     def _conformed(self, result: Any, as_array: Callable[[Any], np.ndarray]) -> np.ndarray:
         """As an array, with the observed shape if it differs from that by axes of length 1."""
         try:
-            is_clean = type(result) is np.ndarray and result.dtype.kind in "fi"
-            y = widen(result.copy()) if is_clean else as_array(result)
+            y = as_array(result)
         except ValueError as error:
             raise DeclarationError(str(error)) from None
         assert self.size is not None
-        if y.ndim == len(self.size) == 1:
-            return y
         if _differ_by_unit_axes(y.shape, self.size):
             return y.reshape(self.size)
         return as_data_set(y) if len(self.size) == 1 else y

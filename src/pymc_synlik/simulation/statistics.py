@@ -39,13 +39,15 @@ def parts_of(result: Any) -> Mapping[Any, Any]:
 
 def _as_labelled(value: Any) -> pd.Series | None:
     """One part of a summary's result as a Series, if its numbers have labels."""
+    if isinstance(value, pd.Series):
+        return value
     if isinstance(value, Mapping):
         return pd.Series(dict(value), dtype=float)
     if isinstance(value, pd.DataFrame):
-        value = pd.concat(dict(value.items())).swaplevel(0, -1)
-    elif isinstance(value, xr.DataArray) and value.ndim:
-        value = value.transpose(*sorted(value.dims)).to_series()
-    return value if isinstance(value, pd.Series) else None
+        return pd.concat(dict(value.items())).swaplevel(0, -1)
+    if isinstance(value, xr.DataArray) and value.ndim:
+        return value.transpose(*sorted(value.dims)).to_series()
+    return None
 
 
 def label_of(key: Any) -> str:
