@@ -65,3 +65,12 @@ def test_a_model_with_starting_values_can_be_copied_without_them():
         x = pm.Normal("x", initval=3)
     assert internals.without_starting_values(model).copy().initial_point() == {"x": 0}
     assert model.rvs_to_initial_values[x] == 3
+
+
+def test_set_data_goes_through_the_method_that_we_wrap(monkeypatch):
+    monkeypatch.setattr(internals.BaseModel, "set_data", internals.BaseModel.set_data)
+    internals.convert_gaps_in_set_data(lambda model, name, values: values.filled(-1))
+    with pm.Model():
+        x = pm.Data("x", [0.0, 0.0])
+        pm.set_data({"x": [1.0, float("nan")]})
+    assert x.get_value().tolist() == [1, -1]

@@ -2,6 +2,7 @@
 
 from collections import Counter, namedtuple
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import make_dataclass
 
 import numpy as np
 import pandas as pd
@@ -360,3 +361,69 @@ def test_two_methods_agree_on_tuberculosis_in_san_francisco():
     assert first.std() / second.std() == pytest.approx(1, abs=0.2)
     assert 0.38 < first.mean() < 1.08  # The interval of Tanaka et al. (2006).
     assert all(x.severity.name != "PROBLEM" for x in sl.report(emulated).findings)
+
+
+def first_simulation(simulate, observed, **options):
+    with pm.Model(coords={"k": ["a", "b"]}):
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("theta"), observed=observed, **options)
+        return Problem().simulate(np.zeros((1, 1)), 0)[0].tolist()
+
+
+Frozen = make_dataclass("Frozen", ["values"], frozen=True)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda y: [{"x": x} for x in y], lambda y: [row["x"] for row in y]),
+        (Frozen, lambda y: y.values),
+        (Sample, lambda y: y.values),
+    ],
+)
+def test_gaps_in_records_and_objects_are_copied(wrap, unwrap):
+    found = first_simulation(
+        lambda rng, theta, size: wrap(rng.normal(size=4)),
+        wrap(np.array([1, np.nan, 2, np.nan])),
+        summary=lambda y: np.isnan(unwrap(y)),
+    )
+    assert found == [0, 1, 0, 1]
+
+
+def test_gaps_follow_years_that_have_no_name():
+    found = first_simulation(
+        lambda rng, theta, size: pd.Series(rng.normal([3, 2, 1], 0), [2003, 2002, 2001]),
+        pd.Series([0, 0, np.nan], [2001, 2002, 2003]),
+        summary=lambda y: y.sum(),
+    )
+    assert found == [3]
+
+
+@pytest.mark.parametrize(
+    ("kind", "observed", "dims"),
+    [
+        (namedtuple("BA", "b a"), pd.Series({"a": 0.0, "b": 0.0}), None),
+        (namedtuple("BA", "b a"), namedtuple("AB", "a b")(0.0, 0.0), None),
+        (lambda **values: pd.Series(values), np.zeros(2), "k"),
+    ],
+)
+def test_fields_and_coordinates_are_labels(kind, observed, dims):
+    def simulate(rng, theta, size):
+        return kind(b=rng.normal(5, 0), a=1.0)
+
+    assert first_simulation(simulate, observed, dims=dims) == [1, 5]
+
+
+def test_labelled_weights_are_matched_to_the_statistics():
+    observed = pd.Series({"p": 1.0, "q": 2.0, "r": 4.0})
+    weights = pd.DataFrame(np.diag([1, 100, 25]), list("rpq"), list("rpq"))
+    with pm.Model():
+        simulate = sl.batched(lambda rng, a, size: rng.normal(a[:, None], 0.1, size))
+        sl.SyntheticLikelihood("y", simulate, pm.Uniform("a", -10, 10), observed=observed)
+        fit = sl.minimum_distance(distance=weights, **QUIET)
+    assert fit.estimate["a"].item() == pytest.approx(154 / 126, abs=0.02)
+
+
+def test_an_intervention_that_is_random_is_refused():
+    model = pm.do(sl.examples.normal.model(), {"theta": pm.Normal.dist(7, 2)})
+    with pytest.raises(ValueError, match="one and the same draw"):
+        Problem(model)

@@ -11,6 +11,9 @@ from pymc_synlik.diagnostics.misspecification import clear_jacobian
 from pymc_synlik.numerics.spread import central_sd, independent_columns, plain_sd, reciprocal
 from pymc_synlik.search.binding_function import N_HALVES, Local, Stencil
 
+# A slope is real if it is this many times its Monte Carlo error.
+_ERRORS = 3.5
+
 
 def summary_quality(inputs: DiagnosisInputs, stencil: Stencil, pool: np.ndarray) -> xr.Dataset:
     """From the slopes and the successful simulations at one fit."""
@@ -51,7 +54,7 @@ def summary_quality(inputs: DiagnosisInputs, stencil: Stencil, pool: np.ndarray)
         halves = stencil.slope(lambda local: local.half_means)
         shifts = ((halves - stencil.jacobian) * units) @ directions.T
         was_probed = (np.abs(directions) * (stencil.spans == 0)).max(axis=1) < 0.3
-        is_resolved = was_probed & (np.sqrt((shifts**2).mean(axis=0)).max(axis=0) < 1)
+        is_resolved = was_probed & (_ERRORS * np.sqrt((shifts**2).mean(axis=0)).max(axis=0) < 1)
         for name, rows in {"uninformed": is_resolved, "unresolved": ~is_resolved}.items():
             if rows.any():
                 dim = "direction" if name == "uninformed" else "unresolved_direction"
@@ -63,4 +66,4 @@ def _is_real(stencil: Stencil, quantity: Callable[[Local], np.ndarray]) -> np.nd
     """Which slopes of `quantity` exceed their Monte Carlo error."""
     slope = stencil.slope(quantity)
     shifts = np.array([stencil.half(r).slope(quantity) - slope for r in range(N_HALVES)])
-    return np.abs(slope) > 3.5 * np.sqrt((shifts**2).mean(axis=0))
+    return np.abs(slope) > _ERRORS * np.sqrt((shifts**2).mean(axis=0))

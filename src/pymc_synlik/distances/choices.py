@@ -22,6 +22,7 @@ from pymc_synlik.numerics.spread import (
     successes,
 )
 from pymc_synlik.numerics.unavailable import Unavailable
+from pymc_synlik.simulation.statistics import in_order_of_statistics
 
 type DistanceOption = str | ArrayLike | Callable[..., float] | SampleDistance
 
@@ -111,6 +112,7 @@ def _mahalanobis(reference: Reference) -> Distance:
 
 
 def _weighted(weights: ArrayLike, reference: Reference) -> Distance:
+    weights = in_order_of_statistics("distance", weights, reference.names)
     return Quadratic("weighted", reference.observed, _root_of(weights, len(reference.observed)))
 
 

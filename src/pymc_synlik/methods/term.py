@@ -174,7 +174,7 @@ def SyntheticLikelihood(
         obstacles = {"this estimator": not has_gradient(estimator), "robust": bool(robust)}
         recipe, gradients = differentiable.trace(recipe, simulator, arguments, values, obstacles)
     else:
-        recipe, data, values = read_observed(recipe, observed, arguments, dims is not None)
+        recipe, data, values = read_observed(recipe, observed, arguments, dims)
     engine = Engine(recipe, values)
     d = len(engine.names)
     if n_sims is not None:

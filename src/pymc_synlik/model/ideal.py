@@ -119,7 +119,7 @@ def IdealSyntheticLikelihood(
     else:
         recipe = Recipe.declared(name, simulator, parameter_labels(params), summary)
         arguments = [as_parameter(name, p) for p in params]
-        recipe, data, values = read_observed(recipe, observed, arguments, dims is not None)
+        recipe, data, values = read_observed(recipe, observed, arguments, dims)
     engine = Engine(recipe, values)
     d = len(engine.names)
     if simulator is None and d < values.size:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
@@ -40,7 +41,10 @@ def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarra
 
 
 def read_observed(
-    recipe: Recipe, observed: Any, params: Sequence[Variable], has_dims: bool = False
+    recipe: Recipe,
+    observed: Any,
+    params: Sequence[Variable],
+    dims: str | Sequence[str | None] | None = None,
 ) -> tuple[Recipe, TensorVariable, np.ndarray]:
     """The recipe with the form of its data, and the variable's value as a tensor and an array."""
     name, summary, is_tensor = recipe.name, recipe.summary, isinstance(observed, Variable)
@@ -55,13 +59,20 @@ def read_observed(
         values if is_tensor else observed,
         summary,
         is_ragged=recipe.ragged,
-        must_hold_data=is_tensor or (has_dims and not recipe.ragged),
+        must_hold_data=is_tensor or (dims is not None and not recipe.ragged),
         try_simulator=lambda size: _one_simulation(recipe, params, size),
         summarise=lambda data, is_array: Statistics(name, summary, data, is_array).observed,
     )
     if form.statistics is None:
+        form = replace(form, coords=_coords(dims))
         return replace(recipe, form=form), *observed_tensor(name, observed)
     return replace(recipe, form=form), pt.constant(form.statistics.copy()), form.statistics
+
+
+def _coords(dims: str | Sequence[str | None] | None) -> tuple[pd.Index | None, ...]:
+    known = pm.modelcontext(None).coords
+    labels = [known.get(dim) for dim in ([dims] if isinstance(dims, str) else dims or ())]
+    return tuple(None if x is None else pd.Index(x) for x in labels)
 
 
 def _one_simulation(recipe: Recipe, params: Sequence[Variable], size: Size) -> Any:

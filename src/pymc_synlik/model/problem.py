@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import pymc as pm
+from pymc.pytensorf import find_rng_nodes
 
 from pymc_synlik.model.feeds import feeds
 from pymc_synlik.model.graphs import depends_on, evaluate, over_rows
@@ -97,6 +98,12 @@ class Problem:
     def _read_parameters(self) -> None:
         prior, params = self.prior, [list(rv.owner.op.dist_params(rv.owner)) for rv in self.rvs]
         graphs = prior.in_terms_of_inputs([x for group in params for x in group])
+        if find_rng_nodes(graphs):
+            raise ValueError(
+                "A simulator's argument is drawn from a .dist() that is no variable of the model, "
+                "so every simulation would get one and the same draw. Declare it with a name, draw "
+                "it inside the simulator, or give pm.do a fixed value."
+            )
         self.inputs = [x for x in prior.inputs if any(depends_on(graph, [x]) for graph in graphs)]
         shapes = dict(zip(prior.layout.names, prior.layout.shapes, strict=True))
         self.parameters = Layout.of(self.inputs, shapes)

@@ -10,7 +10,13 @@ import pandas as pd
 
 from pymc_synlik.simulation.data import as_data_set, as_numbers, is_numbers
 from pymc_synlik.simulation.forms import ReadySummary
-from pymc_synlik.simulation.labels import LABELLED, LABELLED_ARRAYS, in_form_of, labelled_like
+from pymc_synlik.simulation.labels import (
+    LABELLED,
+    LABELLED_ARRAYS,
+    in_form_of,
+    is_named_tuple,
+    labelled_like,
+)
 
 type Size = tuple[int, ...] | None
 
@@ -29,12 +35,15 @@ class DataForm:
         The observed statistics, if the variable holds those because no array can hold the data.
     size : tuple of int, optional
         In that case, the shape of the observed data, if they have one.
+    coords : tuple
+        The model's labels for each of the term's `dims`.
     """
 
     observed: Any = None
     as_arrays: bool = True
     statistics: np.ndarray | None = None
     size: Size = None
+    coords: tuple[pd.Index | None, ...] = ()
 
     def data_set(self, values: np.ndarray) -> Any:
         """The observed data as the summary sees them, when the variable holds `values`."""
@@ -91,7 +100,7 @@ def choose_form(
         statistics = summarise(as_statistics.data_set(np.empty(0)), form.as_arrays)
         if holds_statistics and not (must_hold_data and is_array):
             return replace(as_statistics, statistics=statistics)
-        is_labelled = isinstance(form.observed, LABELLED_ARRAYS)
+        is_labelled = isinstance(form.observed, LABELLED_ARRAYS) or is_named_tuple(form.observed)
         return form if is_labelled else DataForm()
 
     def as_arrays(sample: Any = None) -> DataForm:

@@ -26,7 +26,10 @@ def is_default(index: pd.Index) -> bool:
 
 
 def _are_row_numbers(index: pd.Index) -> bool:
-    return index.name is None and index.dtype.kind in "iu"
+    """Unnamed integers are, unless they run in order and lack 0, as years do."""
+    is_unnamed = index.name is None and index.dtype.kind in "iu"
+    is_ordered = index.is_monotonic_increasing or index.is_monotonic_decreasing
+    return is_unnamed and (0 in index or not is_ordered)
 
 
 def _positions(found: pd.Index, wanted: pd.Index) -> np.ndarray | None:
@@ -42,7 +45,7 @@ def _positions(found: pd.Index, wanted: pd.Index) -> np.ndarray | None:
 def aligner(observed: Any) -> Align | None:
     """A function that puts a simulation's labels in the order of `observed`, if it has any.
 
-    It reorders wherever the sets of labels agree. Rows that have only unnamed integers as labels
+    It reorders wherever the sets of labels agree. Rows that have only their numbers as labels
     stay as they are, since sorting a table shuffles those.
     """
     if isinstance(observed, dict | xr.Dataset):
@@ -128,20 +131,44 @@ def in_order(what: str, values: pd.Series, labels: pd.Index) -> np.ndarray:
     return array.copy() if type(array) is np.ndarray else values.to_numpy(float, na_value=np.nan)
 
 
+def is_named_tuple(data: Any) -> bool:
+    return isinstance(data, tuple) and hasattr(data, "_asdict")
+
+
+def in_order_of_coords(data: Any, coords: Sequence[pd.Index | None]) -> Any:
+    """Labelled `data` in the order of a model's coordinates, along each axis where those agree."""
+    if not isinstance(data, LABELLED_ARRAYS):
+        return data
+    for axis, (found, wanted) in enumerate(zip(_axes(data), coords, strict=False)):
+        if wanted is None or _are_row_numbers(found):
+            continue
+        if (positions := _positions(found, wanted)) is not None:
+            index = (slice(None),) * axis + (positions,)
+            data = getattr(data, "iloc", data)[index]
+    return data
+
+
 def _axes(data: Any) -> list[pd.Index]:
     return [data.get_index(x) for x in data.dims] if isinstance(data, xr.DataArray) else data.axes
 
 
-def as_array_like(name: str, data: Any, observed: Any, is_statistics: bool) -> np.ndarray:
+def as_array_like(
+    name: str, data: Any, observed: Any, is_statistics: bool, coords: Sequence[pd.Index | None] = ()
+) -> np.ndarray:
     """A simulation as an array whose positions mean what they do in `observed`.
 
     Columns must have the observed labels, if both have any. So must the rows of statistics.
+    Where `observed` has none, the model's `coords` give the order.
     """
     what = f"{name}: the simulator's result"
+    if is_named_tuple(observed):
+        observed = pd.Series(observed._asdict())
+    if is_named_tuple(data) and isinstance(observed, pd.Series | pd.DataFrame):
+        data = data._asdict()
     if isinstance(data, dict) and isinstance(observed, pd.Series | pd.DataFrame):
         data = type(observed)(data)
     if not (isinstance(data, LABELLED_ARRAYS) and isinstance(observed, LABELLED_ARRAYS)):
-        return as_numbers(data, what)
+        return as_numbers(in_order_of_coords(data, coords), what)
     data = _aligned_data_array(observed, data) if isinstance(observed, xr.DataArray) else data
     dims, wanted_dims = (x.dims if isinstance(x, xr.DataArray) else () for x in (data, observed))
     if len(dims) == len(wanted_dims) and not set(dims).isdisjoint(wanted_dims):

@@ -45,7 +45,11 @@ class Pipeline:
         self.recipe, self.raw = recipe, raw
         self.data = data = form.data_set(values)
         as_array = partial(
-            as_array_like, name, observed=form.observed, is_statistics=recipe.summary is None
+            as_array_like,
+            name,
+            observed=form.observed,
+            is_statistics=recipe.summary is None,
+            coords=form.coords,
         )
         self.simulator = Simulator(
             name,

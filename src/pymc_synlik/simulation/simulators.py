@@ -246,7 +246,7 @@ class Simulator:
             if not self.may_vary and y.shape != self.size:
                 raise self.wrong_shape(f"shape {y.shape}")
         shapes = self.shapes
-        if self.size and len(shapes) < 2 and hasattr(y, "__len__"):
+        if self.size and len(shapes) < 2 and hasattr(y, "__len__") and not isinstance(y, dict):
             shapes.add(y.shape if isinstance(y, np.ndarray) else (len(y), *self.size[1:]))
         return y
 

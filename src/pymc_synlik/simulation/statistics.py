@@ -1,6 +1,6 @@
 """Turn data sets into named statistics, whatever the summary's form."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -53,6 +53,34 @@ def _as_labelled(value: Any) -> pd.Series | None:
 def label_of(key: Any) -> str:
     """A key or a label of pandas, as it appears in the name of a statistic."""
     return ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+def in_order_of_statistics(what: str, values: Any, names: Sequence[str]) -> Any:
+    """A matrix or vector in the order of `names`, if it has labels.
+
+    A square matrix that has labels on one axis only is taken to have that order on both.
+    """
+    if isinstance(values, xr.DataArray):
+        values = values.to_pandas()
+    elif isinstance(values, dict):
+        values = pd.Series(values)
+    if not isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    orders = {}
+    for axis, index in enumerate(values.axes):
+        labels = [label_of(x) for x in index]
+        if sorted(labels) == sorted(names):
+            orders[axis] = [labels.index(name) for name in names]
+        elif not is_default(index):
+            raise ValueError(
+                f"{what} has the labels {labels}. Expected those of the statistics, "
+                f"{list(names)}, in any order. If it is in their order, pass its .to_numpy()."
+            )
+    if orders and values.shape == (len(names), len(names)):
+        orders = dict.fromkeys((0, 1), next(iter(orders.values()))) | orders
+    for axis, order in orders.items():
+        values = values.take(order, axis=axis)
+    return values
 
 
 def _names_of_data(name: str, data: np.ndarray, labelled: Any) -> list[str]:

@@ -1,10 +1,9 @@
 """Observed moments that come with a covariance of their own."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -14,8 +13,7 @@ from pymc_synlik.model.problem import Problem
 from pymc_synlik.numerics.spread import plain_sd, successes
 from pymc_synlik.numerics.whitening import covariance_root, symmetric_power
 from pymc_synlik.simulation.data import as_numbers
-from pymc_synlik.simulation.labels import is_default
-from pymc_synlik.simulation.statistics import label_of
+from pymc_synlik.simulation.statistics import in_order_of_statistics
 
 type CovarianceOption = ArrayLike | Literal["bootstrap"] | None
 
@@ -66,7 +64,9 @@ def read_covariance(
             raise ValueError(f"observed_cov is {option!r}. Expected a matrix or 'bootstrap'.")
         return _bootstrapped(problem, block_length, rng)
     names, d = problem.names, len(problem.names)
-    cov = as_numbers(_by_label(option, problem), "observed_cov").astype(float)
+    cov = as_numbers(in_order_of_statistics("observed_cov", option, names), "observed_cov").astype(
+        float
+    )
     if cov.shape not in ((d, d), (d,)) and not cov.size == d == 1:
         raise ValueError(
             f"observed_cov has shape {cov.shape}. Expected ({d}, {d}), or ({d},) for the variances "
@@ -82,26 +82,6 @@ def read_covariance(
     if not is_symmetric or np.linalg.eigvalsh(correlation)[0] < -1e-6:
         raise ValueError("observed_cov must be symmetric and positive semidefinite.")
     return (cov + cov.T) / 2
-
-
-def _by_label(cov: Any, problem: Problem) -> Any:
-    """A labelled matrix or vector in the order of the statistics."""
-    if isinstance(cov, xr.DataArray):
-        cov = cov.to_pandas()
-    elif isinstance(cov, dict):
-        cov = pd.Series(cov)
-    if not isinstance(cov, pd.DataFrame | pd.Series):
-        return cov
-    for axis, index in enumerate(cov.axes):
-        labels = [label_of(x) for x in index]
-        if sorted(labels) == sorted(problem.names):
-            cov = cov.take([labels.index(name) for name in problem.names], axis=axis)
-        elif not is_default(index):
-            raise ValueError(
-                f"observed_cov has the labels {labels}. Expected those of the statistics, "
-                f"{problem.names}, in any order. If it is in their order, pass its .to_numpy()."
-            )
-    return cov
 
 
 def _bootstrapped(
