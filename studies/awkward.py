@@ -15,6 +15,7 @@ The tolerances are never changed to suit a method.
 """
 
 import argparse
+import json
 import logging
 import secrets
 import traceback
@@ -62,6 +63,12 @@ def draws_agree(problem, data, idata, synthetic):
     return bool((means_agree & sds_agree).all()), worst
 
 
+def emulated_agrees(problem, data, idata):
+    """It aims at the true posterior, unless it says that the data made it use the normal law."""
+    is_normal = json.loads(idata.emulator.attrs["settings"])["out_of_reach"]
+    return draws_agree(problem, data, idata, synthetic=bool(is_normal))
+
+
 def estimate_agrees(problem, data, fit):
     """Whether the estimate is at a minimum of the exact distance, with the exact standard errors.
 
@@ -96,7 +103,8 @@ SYNTHETIC, TRUE = partial(draws_agree, synthetic=True), partial(draws_agree, syn
 METHODS = {
     "sample": (mcmc, SYNTHETIC),
     "sample_smc": (partial(pm.sample_smc, chains=2, cores=1), SYNTHETIC),
-    "sample_emulated": (partial(sl.sample_emulated, 10_000), SYNTHETIC),
+    "sample_emulated": (partial(sl.sample_emulated, 10_000), emulated_agrees),
+    "sample_emulated, normal": (partial(sl.sample_emulated, 10_000, density="normal"), SYNTHETIC),
     "sandwich": (sandwich, SYNTHETIC),
     "sample_abc": (sl.sample_abc, TRUE),
     "sample_abc, adjusted": (partial(sl.sample_abc, adjust="linear"), TRUE),

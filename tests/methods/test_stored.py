@@ -90,7 +90,7 @@ def test_structure_that_the_emulator_misses_shows_on_held_out_rows():
     rng = np.random.default_rng(0)
     a = rng.uniform(-3, 3, 20_000)
     table = sl.Simulations(
-        {"a": a}, {"y[0]": a + 0.5 * np.sin(60 * a) + rng.normal(0, 0.1, len(a))}
+        {"a": a}, {"y[0]": a + 0.5 * np.sin(300 * a) + rng.normal(0, 0.1, len(a))}
     )
     with pm.Model():
         sl.SyntheticLikelihood("y", None, pm.Uniform("a", -3, 3), observed=[0.3])

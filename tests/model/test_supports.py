@@ -2,10 +2,13 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import special
 
 import pymc_synlik as sl
+from pymc_synlik.model.graphs import over_rows
+from pymc_synlik.model.layout import Layout
 
 QUIET = {"random_seed": 1, "progressbar": False}
 METHODS = {
@@ -46,3 +49,18 @@ def test_a_potential_on_the_simulations_is_refused_by_name(method):
         pm.Potential("tilt", -sl.ops.summaries_of(model["y"])[1].mean())
         with pytest.raises(ValueError, match=r"tilt depends on a term.s simulations.*Metropolis"):
             METHODS[method]()
+
+
+@pytest.mark.parametrize(
+    ("op", "exact"),
+    [
+        (pt.softplus, lambda x: np.logaddexp(0, x)),
+        (lambda x: pt.log1mexp(-abs(x)), lambda x: np.log(-np.expm1(-abs(x)))),
+        (lambda x: pt.clip(x, -1, 2), lambda x: x.clip(-1, 2)),
+        (pt.ones_like, np.ones_like),
+    ],
+)
+def test_ops_that_are_spelt_out_for_numpy_keep_their_values(op, exact):
+    x, rows = pt.dscalar("x"), np.array([-800, -3, -1e-9, 0.5, 40, 800])
+    function = over_rows(Layout.of([x], {"x": ()}), [x], [op(x)])
+    assert function(rows[:, None])[0] == pytest.approx(exact(rows), rel=1e-12, abs=1e-15)

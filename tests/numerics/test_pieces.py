@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_synlik.numerics.mixture import on_clusters
+from pymc_synlik.numerics.clusters import partition
+from pymc_synlik.numerics.mixture import Mixture, on_clusters
 from pymc_synlik.numerics.numpy_internals import state_words
 from pymc_synlik.numerics.tempering import anneal
 from pymc_synlik.numerics.weights import kish_ess, systematic_resampling, tempered_weights
@@ -37,7 +38,7 @@ def test_tempering_stops_at_the_effective_size():
 
 
 def test_annealing_reaches_two_narrow_modes_at_their_weights():
-    def ends(x):
+    def ends(x, is_at_goal):
         modes = [np.log(w) + stats.norm.logpdf(x[:, 0], m, 0.1) for w, m in ((0.3, -3), (0.7, 3))]
         return np.array([stats.norm.logpdf(x[:, 0], 0, 5), np.logaddexp(*modes)])
 
@@ -45,6 +46,23 @@ def test_annealing_reaches_two_narrow_modes_at_their_weights():
     draws = anneal(rng.normal(0, 5, (4000, 1)), ends, rng)[:, 0]
     assert np.mean(draws > 0) == pytest.approx(0.7, abs=0.05)
     assert np.abs(draws).std() == pytest.approx(0.1, rel=0.08)
+
+
+def test_a_nudge_keeps_the_mixture_s_law():
+    rng = np.random.default_rng(0)
+    mixture = Mixture.of(np.array([0.3, 0.7]), [[-1.0], [2.0]], np.array([[[1.0]], [[0.2]]]), df=5)
+    start = moved = mixture.draw(20_000, rng)
+    for _ in range(10):
+        moved = mixture.nudge(moved, 0.8, rng)
+    assert stats.ks_2samp(moved[:, 0], mixture.draw(20_000, rng)[:, 0]).pvalue > 0.001
+    assert np.corrcoef(moved[:, 0], start[:, 0])[0, 1] < 0.9
+
+
+def test_a_partition_parts_modes_and_leaves_a_normal_law_whole():
+    rng = np.random.default_rng(0)
+    points, is_moved = rng.standard_normal((1000, 3)), rng.random(1000) < 0.2
+    assert not partition(points).any()
+    assert abs(np.corrcoef(partition(points + 20 * is_moved[:, None]), is_moved)[0, 1]) > 0.98
 
 
 def test_a_mixture_on_clusters_has_the_density_of_its_points():

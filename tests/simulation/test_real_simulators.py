@@ -206,14 +206,17 @@ SINGULAR = {
 @pytest.mark.parametrize(("options", "message"), SINGULAR.values(), ids=SINGULAR)
 def test_a_singular_covariance_stops_only_what_inverts_it(options, message):
     with toy(**options):
-        for method in ("mcmc", "minimum_distance", "emulated"):
+        for method in ("mcmc", "minimum_distance"):
             with pytest.raises(ValueError, match=message):
                 METHODS[method]()
         fit = sl.minimum_distance(distance="euclidean", **QUIET)
+        emulated = sl.diagnose(METHODS["emulated"](), **QUIET)
         abc = sl.diagnose(SAMPLERS["abc"](), budget=10_000, **QUIET)
     assert float(fit.estimate["mu"]) == pytest.approx(MEAN, abs=0.1)
     assert float(abc.posterior["mu"].mean()) == pytest.approx(MEAN, abs=0.1)
+    assert float(emulated.posterior["mu"].mean()) == pytest.approx(MEAN, abs=0.1)
     assert not abc.misspecification["flagged"].any()
+    assert not emulated.misspecification["flagged"].any()
 
 
 def test_too_few_simulations_need_shrinkage():

@@ -38,6 +38,12 @@ def is_out_of_reach(idata: xr.DataTree) -> bool:
     return bool(idata["misspecification"]["p_value"] < _CLEAR) and not is_robust
 
 
+def has_learnt_law(idata: xr.DataTree) -> bool:
+    """Whether the result is from an emulator that was free to leave the normal law, and did."""
+    settings = settings_of(idata["emulator"]) if "emulator" in idata else {}
+    return set(settings.get("laws", ())) == {"FLEXIBLE"} and not settings["is_normal"]
+
+
 def posterior_sd(idata: xr.DataTree) -> dict[str, float]:
     return idata["diagnosis"]["sd"].to_series().to_dict()
 
@@ -109,7 +115,7 @@ def _repair(idata: xr.DataTree) -> str:
         repair = (
             "pass adjust='robust'" if has_robust_form and not is_robust else "drop those statistics"
         )
-    elif method_of(idata) != Method.SAMPLER:
+    elif method_of(idata) == Method.MINIMUM_DISTANCE:
         repair = "drop those statistics, or use pm.sample with robust='variance' on the term,"
     return f"Extend the model, or {repair} to fit what it can match."
 
@@ -133,6 +139,14 @@ def pseudo_true(idata: xr.DataTree) -> Iterator[Finding]:
     name, target, label = aim
     mean = idata["diagnosis"]["mean"].to_series()
     gap = max(abs(mean[k] - target[k]) / max(sd[k], 1e-300) for k in sd)
+    if has_learnt_law(idata):
+        text += (
+            "This result aims at the θ* that makes the data likeliest under the summaries' own "
+            "law, which is not normal. With density='normal' it would aim at "
+            f"{name}, {point({k: target[k] for k in sd}, sd)}, which is {gap:.1f} sds away."
+        )
+        yield Finding(Severity.NOTE, text)
+        return
     text += f"This result should centre on {name}, {point({k: target[k] for k in sd}, sd)}"
     if "modes" in idata:
         yield Finding(Severity.NOTE, f"{text}. That is one of several modes, so it is no check.")

@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.spatial.distance import cdist
 
-from pymc_synlik.methods.emulation.surrogate import EmulatedRun, Surrogate
+from pymc_synlik.emulator.emulator import Law
+from pymc_synlik.methods.emulation.surrogate import FINE_SIZE, EmulatedRun, Surrogate
 from pymc_synlik.methods.matching.matcher import Matcher
 from pymc_synlik.methods.matching.observed_cov import KnownNoise, RepeatedIfFixed, stored_covariance
 from pymc_synlik.methods.run import Run
 from pymc_synlik.model.problem import Problem
 from pymc_synlik.model.region import Region
 from pymc_synlik.numerics.spread import central_sd, reciprocal, successes
-from pymc_synlik.results.groups import Method, draws_of, method_of
+from pymc_synlik.results.groups import Method, draws_of, method_of, settings_of
 from pymc_synlik.simulation.budget import Budget, Simulates
 from pymc_synlik.simulation.table import Simulations
 
@@ -26,23 +27,41 @@ class Emulation(NamedTuple):
 
     Attributes
     ----------
+    surrogate : Surrogate
+        With normal laws, whose b(θ) and Σ(θ) the searches need.
     thetas, residuals : ndarray
         The points of those rows, and the standardised residuals of the ones that succeeded.
+    of_counts : Surrogate, optional
+        With the result's own laws, if they hold coarse counts.
     """
 
     surrogate: Surrogate
     thetas: np.ndarray
     residuals: np.ndarray
+    of_counts: Surrogate | None
 
     @classmethod
     def of(cls, problem: Problem, group: xr.DataTree) -> "Emulation":
-        table = Simulations.load(group)
-        if "in_last_fit" in group:  # The first release stored no other rows.
+        table, settings = Simulations.load(group), settings_of(group)
+        if "in_last_fit" in group:  # The first release stored no other rows, and no laws.
             table = table.take(group["in_last_fit"].values.astype(bool))
+        laws = [Law[name] for name in settings.get("laws", ["NORMAL"] * len(problem.terms))]
         thetas = table.columns("parameters", problem.parameters.labels)
         summaries = table.columns("statistics", problem.names)
-        surrogate = Surrogate(problem, thetas, summaries, rough=False)
-        return cls(surrogate, thetas, successes(surrogate.whiten(thetas, summaries)))
+        fit = partial(Surrogate, problem, thetas, summaries, size=settings.get("size", FINE_SIZE))
+        surrogate = fit([law if law == Law.NORMAL else Law.SMOOTHED for law in laws])
+        residuals = successes(surrogate.whiten(thetas, summaries))
+        return cls(surrogate, thetas, residuals, fit(laws) if settings.get("has_counts") else None)
+
+    def pool(self, theta: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        """n stored rows with their standardised residuals moved to θ, which keeps their shape.
+
+        Counts that were moved would be counts no more, so those are drawn.
+        """
+        thetas = np.tile(theta, (n, 1))
+        if self.of_counts is not None:
+            return self.of_counts.draw(thetas, rng)
+        return self.surrogate.colour(thetas, rng.choice(self.residuals, n, replace=False))
 
 
 @dataclass(frozen=True)
@@ -126,9 +145,8 @@ class DiagnosisInputs:
     def pool(self, point: np.ndarray) -> np.ndarray:
         """Real simulations at a point, with random numbers of their own, failures included.
 
-        From a table, they are its rows with their standardised residuals moved to that point. That
-        keeps their shape, which the emulator's normal law would lose. With a known covariance, they
-        are normal around the simulations' mean.
+        They may come from an emulation's table. With a known covariance, they are normal around
+        the simulations' mean.
         """
         theta = self.region.expand(point)
         if self.known_noise is not None:
@@ -136,8 +154,7 @@ class DiagnosisInputs:
             return self.known_noise.around(simulated, self.pool_size, self.run.rng)
         if self.emulation is None or not self.reuses_table:
             return self.run.replicate(theta, self.pool_size, self.run.new_seed())
-        residuals = self.run.rng.choice(self.emulation.residuals, self.pool_size, replace=False)
-        return self.emulation.surrogate.colour(np.tile(theta, (self.pool_size, 1)), residuals)
+        return self.emulation.pool(theta, self.pool_size, self.run.rng)
 
     @cached_property
     def centre(self) -> np.ndarray:

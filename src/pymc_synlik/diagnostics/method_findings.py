@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from pymc_synlik.diagnostics.fit_findings import is_out_of_reach, is_rejected
+from pymc_synlik.diagnostics.fit_findings import has_learnt_law, is_out_of_reach, is_rejected
 from pymc_synlik.diagnostics.residual_test import LEVEL
 from pymc_synlik.results.finding import (
     MOST_WIDENING,
@@ -24,6 +24,10 @@ _LEAST_DATA_SETS = 10
 def normality(idata: xr.DataTree) -> Iterator[Finding]:
     settings = settings_of(idata["diagnosis"])
     if method_of(idata) == Method.ABC:
+        return
+    if has_learnt_law(idata):
+        text = "The emulator learnt the law of the summaries, so they need not be normal."
+        yield Finding(Severity.OK if idata["emulator"]["passed"] else Severity.NOTE, text)
         return
     if "normality" not in idata:
         yield not_checked(
@@ -286,8 +290,8 @@ def emulator(idata: xr.DataTree) -> Iterator[Finding]:
     if "emulator" not in idata:
         return
     settings = settings_of(idata["emulator"])
-    yield from (Finding(Severity.PROBLEM, text) for text in settings["findings"])
-    if not settings["findings"]:
+    yield from stored_findings({"problems": settings["findings"]} | settings)
+    if idata["emulator"]["passed"]:
         yield Finding(Severity.OK, "The emulator passed its check on held-out simulations.")
 
 

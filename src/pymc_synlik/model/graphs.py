@@ -4,16 +4,38 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pytensor
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
-from pytensor.graph import Variable, ancestors, rewrite_graph, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph import Apply, Variable, ancestors, rewrite_graph, vectorize_graph
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.tensor.elemwise import Elemwise
 
 from pymc_synlik.model.layout import Layout
 
 # Each Op runs as one NumPy call over the whole batch, which is fast without compiling.
 NUMPY_MODE = Mode(linker="py", optimizer="fast_compile")
+
+
+@node_rewriter([Elemwise])
+def _as_ufuncs(fgraph: object, node: Apply) -> list[Variable] | None:
+    """Spell out the Ops that NumPy lacks, for which PyTensor would loop in Python."""
+    x, *rest = node.inputs
+    match node.op.scalar_op:
+        case ps.math.Softplus():
+            out = pt.maximum(x, 0) + pt.log1p(pt.exp(-abs(x)))
+        case ps.math.Log1mexp():  # Mächler (2012).
+            out = pt.switch(x < -np.log(2), pt.log1p(-pt.exp(x)), pt.log(-pt.expm1(x)))
+        case ps.Clip():
+            out = pt.minimum(pt.maximum(x, rest[0]), rest[1])
+        case ps.Second():
+            out = pt.switch(pt.isnan(x), rest[0], rest[0])
+        case ps.Identity():
+            out = x
+        case _:
+            return None
+    return [out.astype(node.outputs[0].dtype)]
 
 
 def depends_on(output: Variable, variables: Sequence[Variable]) -> bool:
@@ -37,7 +59,7 @@ def over_rows(
     """
     if not outputs:
         return lambda points: []
-    checks = in2out(local_check_parameter_to_ninf_switch)
+    checks = in2out(local_check_parameter_to_ninf_switch, _as_ufuncs)
     graphs = rewrite_graph(
         [pt.as_tensor(x) for x in outputs], include=(), custom_rewrite=checks, clone=True
     )

@@ -26,6 +26,8 @@ from pymc_synlik.model.supports import cuts_support, in_range, one_turn, transfo
 class Prior:
     """The free variables of a model, without constants and those that only serve its terms.
 
+    The γ of a robust term is among them only `with_gamma`.
+
     A *point* is a vector of them on the user's scale, in the order of `layout`. Its
     *unconstrained* form is on the scale that PyMC samples, in the order of `free_layout`.
 
@@ -37,9 +39,12 @@ class Prior:
         The ordinary likelihoods and `potentials`.
     """
 
-    def __init__(self, model: pm.Model) -> None:
+    def __init__(self, model: pm.Model, with_gamma: bool = False) -> None:
         self.model, terms = model, simulator_rvs(model)
-        self.auxiliary, self.constants = auxiliary_variables(model), constants(model)
+        self.auxiliary, self.constants = (
+            auxiliary_variables(model, not with_gamma),
+            constants(model),
+        )
         left_out = {*self.auxiliary, *self.constants}
         self.variables = [rv for rv in model.free_RVs if rv not in left_out]
         cuts = [in_range(model, rv) for rv in self.variables if cuts_support(model, rv)]

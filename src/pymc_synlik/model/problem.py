@@ -36,8 +36,8 @@ class Problem:
     """What every method needs of a model. With several terms, one simulation runs each of them.
 
     With `raw`, simulations give the flattened data sets in place of their summaries. A `summary`
-    replaces the terms' own. `Engine` explains `has_own_covariance`. Methods simulate through a
-    `Run`, which keeps their budget.
+    replaces the terms' own. `Engine` explains `has_own_covariance`, and `Prior` `with_gamma`.
+    Methods simulate through a `Run`, which keeps their budget.
 
     Attributes
     ----------
@@ -58,6 +58,7 @@ class Problem:
         raw: bool = False,
         summary: ReadySummary | None = None,
         has_own_covariance: bool = False,
+        with_gamma: bool = False,
     ) -> None:
         check_executor(executor)
         self.model = model = pm.modelcontext(model)
@@ -65,7 +66,7 @@ class Problem:
         if not rvs:
             raise ValueError("The model has no simulator. Declare one with sl.SyntheticLikelihood.")
         refuse_potentials_on_noise(model)
-        self.executor, self.is_raw, self.prior = executor, raw, Prior(model)
+        self.executor, self.is_raw, self.prior = executor, raw, Prior(model, with_gamma)
         self.terms = [rv.owner.op.term for rv in rvs]
         self.data = evaluate([model.rvs_to_values[rv] for rv in rvs])
         self.recipes = [
@@ -115,6 +116,13 @@ class Problem:
     def deterministics(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """Maps rows of θ to the constants and deterministics that θ alone settles."""
         return self.prior.deterministics_of(self.parameters)
+
+    @cached_property
+    def gammas(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """Maps points of a prior `with_gamma` to the γ of each robust term."""
+        extras = [rv.owner.op.split(rv.owner.inputs)[0] for rv in self.rvs]
+        graphs = self.prior.in_terms_of_inputs([x["gamma"] for x in extras if "gamma" in x])
+        return over_rows(self.prior.layout, self.prior.inputs, graphs)
 
     @cached_property
     def column_names(self) -> list[str]:

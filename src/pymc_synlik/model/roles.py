@@ -18,11 +18,12 @@ def seeded_terms(model: pm.Model) -> list[Variable]:
     return [rv for rv in simulator_rvs(model) if "seed" in rv.owner.op.extra_names]
 
 
-def auxiliary_variables(model: pm.Model) -> list[Variable]:
+def auxiliary_variables(model: pm.Model, with_gamma: bool = True) -> list[Variable]:
     """The free variables that only serve a term: its seed, and the γ of a robust one."""
     terms = [rv for rv in model.basic_RVs if isinstance(rv.owner.op, SimulatorRV)]
     extras = [rv.owner.op.split(rv.owner.inputs)[0] for rv in terms]
-    serving = {x.get(name) for x in extras for name in ("seed", "gamma")}
+    names = ("seed", "gamma") if with_gamma else ("seed",)
+    serving = {x.get(name) for x in extras for name in names}
     return [rv for rv in model.free_RVs if rv in serving]
 
 

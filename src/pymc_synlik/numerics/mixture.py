@@ -9,7 +9,9 @@ import numpy as np
 from numba import njit
 from scipy.special import gammaln, softmax
 
+from pymc_synlik.numerics.clusters import partition
 from pymc_synlik.numerics.quadratic import n_coefficients
+from pymc_synlik.numerics.spread import plain_sd
 from pymc_synlik.numerics.weights import weighted_sd
 
 
@@ -44,7 +46,27 @@ class Mixture:
         k = rng.choice(len(self.weights), n, p=self.weights)
         z = rng.standard_normal((n, self.means.shape[1]))
         z *= np.sqrt(self.dfs[k] / rng.chisquare(self.dfs[k]))[:, None]
-        return self.means[k] + np.einsum("nij,nj->ni", self.factors[k], z)
+        return self.means[k] + self._coloured(z, k)
+
+    def nudge(self, x: np.ndarray, rho: float, rng: np.random.Generator) -> np.ndarray:
+        """For each row of `x`, a point near it by a move that is reversible for this law.
+
+        It draws the row's component and scale, and takes a Crank–Nicolson step with the
+        correlation ρ within them (Tran, Pitt and Kohn 2016).
+        """
+        logs, p = self.log_joint(x), x.shape[1]
+        k = (logs + rng.gumbel(size=logs.shape)).argmax(axis=1)
+        dfs, gaps = self.dfs[k], logs[np.arange(len(x)), k] - self._terms[1][k]
+        variances = dfs * np.exp(-2 * gaps / (dfs + p)) / rng.chisquare(dfs + p)
+        z = rng.standard_normal(x.shape) * np.sqrt((1 - rho**2) * variances)[:, None]
+        return self.means[k] + rho * (x - self.means[k]) + self._coloured(z, k)
+
+    def _coloured(self, z: np.ndarray, components: np.ndarray) -> np.ndarray:
+        out = np.empty(z.shape)
+        for k, factor in enumerate(self.factors):
+            rows = np.flatnonzero(components == k)
+            out[rows] = z[rows] @ factor.T
+        return out
 
     def overrelax(self, x: np.ndarray, rho: float, numbers: np.ndarray) -> tuple[np.ndarray, float]:
         """A draw that is reversible for this law and correlated with `x`, and log q(x) / q(draw).
@@ -133,6 +155,14 @@ def on_clusters(x: np.ndarray, weights: np.ndarray, df: float, rng: np.random.Ge
     return Mixture(best.weights, centre + best.means * sd, sd[:, None] * best.factors, best.dfs)
 
 
+def on_partition(x: np.ndarray, df: float) -> Mixture:
+    """A component on each part of `clusters.partition`, for equally weighted points."""
+    centre, sd = x.mean(axis=0), plain_sd(x)
+    sd = np.where(sd > 0, sd, 1e-12 * (1 + np.abs(centre)))
+    fit = _from_labels((x - centre) / sd, np.ones(len(x)), partition(x), df)
+    return Mixture(fit.weights, centre + fit.means * sd, sd[:, None] * fit.factors, fit.dfs)
+
+
 def _k_means(z: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     from scipy.cluster.vq import kmeans2
 
@@ -219,8 +249,10 @@ def _overrelax(
 
 @njit(cache=True)
 def _log_sum(logs: np.ndarray) -> np.ndarray:
-    out = np.full(len(logs), -np.inf)
+    out = np.empty(len(logs))
     for row in range(len(logs)):
+        top, total = logs[row].max(), 0.0
         for value in logs[row]:
-            out[row] = np.logaddexp(out[row], value)
+            total += math.exp(value - top) if value > top - 40 else 0
+        out[row] = top + math.log(total) if total else top
     return out

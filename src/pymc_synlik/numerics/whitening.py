@@ -48,7 +48,8 @@ class Whitening:
 
     def radius(self, rows: np.ndarray) -> np.ndarray:
         """Each row's Mahalanobis distance from the centre."""
-        return np.linalg.norm(self(rows), axis=-1)
+        white = self(rows)
+        return np.sqrt(np.einsum("...j,...j->...", white, white))
 
 
 def symmetric_power(matrix: np.ndarray, power: float) -> np.ndarray:

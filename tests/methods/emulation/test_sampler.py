@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_synlik as sl
+from pymc_synlik.methods.emulation.surrogate import FINE_SIZE
 
 QUIET = {"random_seed": 1, "progressbar": False}
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -80,18 +82,48 @@ def test_two_modes(noisy):
 
 
 def test_a_problem_built_to_defeat_it_fails_loudly(noisy):
-    model = noisy(lambda t: [t + 0.5 * np.sin(60 * t)], [0.3], [(-3, 3)])
+    model = noisy(lambda t: [t + 0.5 * np.sin(600 * t)], [0.3], [(-3, 3)])
     with pytest.warns(UserWarning, match="failed its check"):
         idata = sl.sample_emulated(20_000, model=model, **QUIET)
     assert not idata.emulator["passed"]
+    assert idata.emulator["verdict"] == "failed"
+
+
+def test_what_the_check_finds_is_repaired(noisy):
+    model = noisy(lambda t: [t + 0.5 * np.sin(45 * t)], [0.3], [(-3, 3)])
+    idata = sl.sample_emulated(20_000, model=model, **QUIET)
+    assert idata.emulator["verdict"] == "passed"
+    assert json.loads(idata.emulator.attrs["settings"])["size"] > FINE_SIZE
+    grid = np.linspace(-3, 3, 20_000)
+    exact = stats.norm.pdf(0.3, grid + 0.5 * np.sin(45 * grid), 0.1)
+    assert_near(idata.posterior["t0"], *on_grid(grid, exact))
 
 
 def test_a_small_budget_is_called_small(with_moments):
-    """Data 14 sds out of reach turn a correlation's error of 1 / √700 into half an sd of θ."""
+    """Data 14 sds out of reach turn a correlation's error of 1 / √500 into half an sd of θ."""
+    model = sl.examples.normal.model(with_moments(1, 3))
     with pytest.warns(UserWarning, match="budget is too small"):
-        sl.sample_emulated(700, model=sl.examples.normal.model(with_moments(1, 3)), **QUIET)
-    with pytest.raises(ValueError, match="at least 1700"):
-        sl.sample_emulated(500, model=sl.examples.ricker.model(), **QUIET)
+        idata = sl.sample_emulated(500, density="normal", model=model, **QUIET)
+    assert idata.emulator["verdict"] == "too few simulations to tell"
+    assert not idata.emulator["passed"]
+    with pytest.raises(ValueError, match="at least 500"):
+        sl.sample_emulated(499, model=model, **QUIET)
+
+
+def test_500_simulations_serve_200_statistics():
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((200, 2))
+    observed = design @ [1, -1] + rng.standard_normal(200)
+    simulate = sl.batched(lambda rng, theta, size: theta @ design.T + rng.standard_normal(size))
+    with pm.Model():
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("theta", 0, 3, shape=2), observed=observed)
+        with pytest.warns(UserWarning, match="budget is too small"):
+            draws = sl.sample_emulated(500, **QUIET).posterior["theta"][0].values
+    cov = np.linalg.inv(design.T @ design + np.eye(2) / 9)
+    sd = np.sqrt(cov.diagonal())
+    # A slope's error of 1 / √400 in each of 200 statistics moves a mean by about 0.4 sd.
+    assert (abs(draws.mean(axis=0) - cov @ design.T @ observed) < 1.2 * sd).all()
+    assert draws.std(axis=0) == pytest.approx(sd, rel=0.2)
 
 
 def test_interrupted_resumed_and_shared_out(tmp_path):
@@ -121,8 +153,29 @@ def test_interrupted_resumed_and_shared_out(tmp_path):
 
 
 def test_refuses_what_it_would_ignore():
-    with sl.examples.normal.model(robust="mean"), pytest.raises(ValueError, match="robust='mean'"):
-        sl.sample_emulated(5000)
+    model = sl.examples.normal.model(estimator=sl.Semiparametric())
+    with pytest.raises(ValueError, match="would ignore Semiparametric"):
+        sl.sample_emulated(5000, density="normal", model=model)
+    with pytest.raises(ValueError, match="density is 'gaussian'"):
+        sl.sample_emulated(5000, density="gaussian", model=model)
+
+
+@pytest.mark.parametrize("robust", ["mean", "variance"])
+def test_a_robust_term(robust):
+    """The second statistic is 8 sds out, and its γ has a posterior of one dimension."""
+    with pm.Model():
+        simulate = sl.batched(lambda rng, a, size: rng.normal(np.column_stack([a, 0 * a]), 0.1))
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("a"), observed=[0.5, 0.8], robust=robust)
+        idata = sl.diagnose(sl.sample_emulated(5000, **QUIET), **QUIET)
+    grid = np.linspace(0, 15, 2000)
+    likelihood = {
+        "mean": stats.norm.pdf(8, grid),
+        "variance": stats.norm.pdf(8, 0, np.hypot(1, grid)),
+    }
+    exact = on_grid(grid, likelihood[robust] * np.exp(-2 * grid))
+    assert_near(idata.posterior["y_gamma"][..., 1], *exact)
+    assert float(idata.posterior["a"].mean()) == pytest.approx(0.493, abs=0.025)
+    assert "adjustment was needed for 'y[1]'" in " ".join(str(sl.report(idata)).split())
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -27,7 +27,7 @@ def propose(
 ) -> pd.DataFrame:
     """The n points that are most worth simulating next. It simulates nothing itself.
 
-    They are draws from the prior until `table` has 30 (p + d + 4) rows, for p parameters and d
+    They are draws from the prior until `table` has 15 (p + 6) + 3 d rows, for p parameters and d
     statistics. From then on they come from a region about 1.6 times as wide as the posterior that
     an emulator learns from it, as in a round of `sample_emulated`.
 
@@ -48,7 +48,7 @@ def propose(
     >>> sl.propose(3, model=sl.examples.sir.model(), random_seed=1).columns.tolist()
     ['beta', 'gamma']
     """
-    problem, n = Problem(model, executor), whole_number("n", n)
+    problem, n = Problem(model, executor, with_gamma=True), whole_number("n", n)
     refuse_unsuitable(problem)
     fits_in_memory("The points", 20 * n * problem.prior.layout.size, "Ask for fewer.")
     run, rows = Run(problem, 0, random_seed), None

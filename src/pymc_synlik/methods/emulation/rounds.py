@@ -1,33 +1,43 @@
 """The rounds of an emulated run: where to simulate next, and what has been learnt so far."""
 
 from collections.abc import Callable
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 
-from pymc_synlik.methods.emulation.surrogate import Surrogate
+from pymc_synlik.emulator.domain import Domain
+from pymc_synlik.emulator.emulator import Law
+from pymc_synlik.methods.emulation.surrogate import FINE_SIZE, ROUGH_SIZE, Surrogate
 from pymc_synlik.model.problem import Problem
+from pymc_synlik.model.term import Term
 from pymc_synlik.numerics.tempering import anneal
 from pymc_synlik.numerics.whitening import Whitening
 from pymc_synlik.simulation.table import ACCEPTED, Simulations
 
+type Density = Literal["auto", "normal"]
+type LogLikelihood = Callable[[np.ndarray], np.ndarray]
+
 # Simulations go where the likelihood raised to this power puts them: 1.6 times wider than the
 # posterior, so that the emulator is never asked to extrapolate.
 _POWER = 0.4
-_PARTICLES = 2000
+_LEAST_PARTICLES, _PARTICLES_PER_COORDINATE, _MOST_PARTICLES = 1000, 100, 4000
 # The chances that a whole number in a design steps down, stays or steps up.
 _NEIGHBOURS = (0.1, 0.8, 0.1)
 # A round that moves or shrinks the cloud by less than this has found the posterior.
 SETTLED = 0.3
 _MOST_ROUGH_FITS = 8
-# Of a larger table, a rough fit and a fine one use this many rows, unless the budget was larger.
-_MOST_ROUGH_ROWS, _MOST_FINE_ROWS = 10_000, 50_000
+# A rough fit uses up to this many rows. So does a fine one, unless the budget was larger.
+_MOST_ROUGH_ROWS, _MOST_FINE_ROWS = 3000, 50_000
+# Data with a smaller tail probability lie beyond what a learnt law reaches.
+LEAST_TAIL = 0.001
 
 
 def least_rows(problem: Problem) -> int:
-    """The fewest simulations for one fit: 10 (p + d + 4), for the term that needs most."""
+    """The fewest simulations for a rough fit: 5 (p + 6) + d, for the term that needs most."""
     draws = problem.prior.draw(50, np.random.default_rng(0))[:, problem.positions]
     pairs = zip(problem.feeds(draws), problem.engines, strict=True)
-    return 10 * max(int(feeds.sum()) + len(engine.names) + 4 for feeds, engine in pairs)
+    return max(5 * (int(feeds.sum()) + 6) + len(engine.names) for feeds, engine in pairs)
 
 
 def rows_to_learn_from(problem: Problem, table: Simulations) -> Simulations:
@@ -52,27 +62,41 @@ class Rounds:
         Those that no fit may use yet.
     near : ndarray of int
         Those that lay in the region of the last fit. It is empty before the first.
+    size : int
+        That of the basis in a fine fit.
+    out_of_reach : list of str
+        The terms that have the normal law because their data lie beyond the learnt one.
     """
 
     surrogate: Surrogate
 
-    def __init__(self, problem: Problem, rng: np.random.Generator, most_rows: int = 0) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        rng: np.random.Generator,
+        density: Density = "auto",
+        most_rows: int = 0,
+    ) -> None:
         self.problem, self.rng, self.least = problem, rng, least_rows(problem)
         self.thetas = np.empty((0, problem.parameters.size))
         self.summaries = np.empty((0, len(problem.names)))
         self.held_out, self.near = np.empty(0, bool), np.empty(0, int)
-        self._most_rows = most_rows
+        self.size, self._density, self._most_rows = FINE_SIZE, density, most_rows
+        self.out_of_reach: list[str] = []
         self.restart()
 
     def restart(self) -> None:
         """Spread the cloud over the prior, weighted by any ordinary likelihoods."""
         prior = self.problem.prior
-        cloud = prior.unconstrain(prior.draw(_PARTICLES, self.rng))
+        n = max(
+            _LEAST_PARTICLES, min(_PARTICLES_PER_COORDINATE * prior.layout.size, _MOST_PARTICLES)
+        )
+        cloud = prior.unconstrain(prior.draw(n, self.rng))
         self._cloud = prior.free_layout.jittered(cloud[np.isfinite(cloud).all(axis=1)], self.rng)
-        self._loglik: Callable[[np.ndarray], np.ndarray] | None = None
+        self._loglik: LogLikelihood | None = None
         if prior.others:
-            self._cloud = self._anneal(self._cloud, _flat)
-        self._loglik = _flat
+            self._cloud = self._anneal(_flat)
+        self._loglik, self.cloud_thetas = _flat, self._thetas(self._cloud)
 
     def add(self, thetas: np.ndarray, summaries: np.ndarray, share_held_out: float = 0) -> None:
         is_held = self.rng.random(len(thetas)) < share_held_out
@@ -84,13 +108,9 @@ class Rounds:
 
     def design(self, n: int) -> np.ndarray:
         """n points θ of the cloud, at which to simulate next."""
-        points, prior = self._drawn(n, self._loglik), self.problem.prior
-        if (is_whole := prior.free_layout.discrete).any():
-            # A cloud can shrink to one whole number, which says nothing of its neighbours.
-            moved = points + is_whole * self.rng.choice([-1, 0, 1], points.shape, p=_NEIGHBOURS)
-            is_possible = np.isfinite(prior.log_density(prior.constrain(moved)[0]))
-            points = np.where(is_possible[:, None], moved, points)
-        return self._thetas(points)
+        if n <= len(self._cloud) / 2:
+            return self._with_neighbours(self.rng.permutation(self._cloud)[:n])
+        return self._with_neighbours(self._anneal(self._loglik, max(n, len(self._cloud)))[:n])
 
     def close_in(self) -> None:
         """Find the posterior with the rows at hand alone, by rough fits on ever nearer ones."""
@@ -99,39 +119,44 @@ class Rounds:
                 break
 
     @property
-    def cloud_thetas(self) -> np.ndarray:
-        return self._thetas(self._cloud)
-
-    @property
     def rows_in_cloud(self) -> int:
-        return len(self._within(self.cloud_thetas, rough=False, is_from_table=False))
+        return len(self._near_cloud(needed=1, most=len(self.thetas)))
 
-    def refit(self, rough: bool, design: np.ndarray | None = None) -> float:
-        """Learn from the rows that lie within `design`, or else the cloud, and move the cloud.
+    def refit(self, rough: bool) -> float:
+        """Learn from the rows that lie within the cloud, and move the cloud.
 
         Returns how far that moved or shrank it, in units of its new size.
         """
-        before = self.cloud_thetas
-        near = self._within(
-            before if design is None else design, rough, is_from_table=design is None
-        )
+        before, terms = self.cloud_thetas, self.problem.terms
+        if rough:
+            near = self._near_cloud(2 * self.least, max(_MOST_ROUGH_ROWS, 3 * self.least))
+        else:
+            near = self._near_cloud(4 * self.least, max(_MOST_FINE_ROWS, self._most_rows))
         used = near[~self.held_out[near]]
-        surrogate = Surrogate(self.problem, self.thetas[used], self.summaries[used], rough)
+        laws = [self._law(term, rough) for term in terms]
+        surrogate, cloud = self._fitted(used, laws, ROUGH_SIZE if rough else self.size)
+        thetas = self._thetas(cloud)
+        is_beyond = [
+            law == Law.FLEXIBLE and part.tail_probability(thetas) < LEAST_TAIL
+            for law, part in zip(laws, surrogate.parts, strict=True)
+        ]
+        if any(is_beyond):
+            laws = [Law.SMOOTHED if x else law for x, law in zip(is_beyond, laws, strict=True)]
+            surrogate, cloud = self._fitted(used, laws, self.size)
+            thetas = self._thetas(cloud)
+        self.out_of_reach = [term.name for term in compress(terms, is_beyond)]
+        self.surrogate, self.near, self._loglik = surrogate, near, _tempered(surrogate)
+        self._cloud, self.cloud_thetas = cloud, thetas
+        return _change(before, thetas)
 
-        def loglik(points: np.ndarray) -> np.ndarray:
-            return _POWER * surrogate.loglik(points)
-
-        self._cloud, self._loglik = self._anneal(self._cloud, loglik), loglik
-        self.surrogate, self.near = surrogate, near
-        old = Whitening.of(self.cloud_thetas)(before)
-        if not old.any():
-            return 0.0
-        stretches = np.linalg.eigvalsh(np.atleast_2d(np.cov(old.T))).clip(1e-300)
-        return float(max(np.abs(old.mean(axis=0)).max(), np.abs(np.log(stretches)).max() / 2))
-
-    def posterior(self, n: int) -> np.ndarray:
+    def posterior(self, n: int, renewals: float = 3.0) -> np.ndarray:
         """n points of the prior's layout, drawn from the emulated posterior."""
-        return self.problem.prior.constrain(self._drawn(n, self.surrogate.loglik))[0]
+        cloud = self._anneal(self.surrogate.loglik, max(n, len(self._cloud)), renewals)
+        return self.problem.prior.constrain(cloud[:n])[0]
+
+    def rough_posterior(self) -> np.ndarray:
+        """Enough draws to check with, of which some are copies."""
+        return self.posterior(_LEAST_PARTICLES, renewals=0)
 
     def share_uncovered(self, thetas: np.ndarray) -> float:
         """The share of `thetas` that lie beyond the rows of the last fit."""
@@ -139,43 +164,71 @@ class Rounds:
         is_inside = ((known.min(axis=0) <= thetas) & (thetas <= known.max(axis=0))).all(axis=1)
         return float(np.mean(~(is_inside & self.surrogate.covers(thetas, share=1))))
 
-    def _within(self, region: np.ndarray, rough: bool, is_from_table: bool) -> np.ndarray:
-        """The rows in the ellipsoid of `region`, and the next nearest if a fit needs more."""
-        whitening = Whitening.of(region)
-        reach, radii = np.quantile(whitening.radius(region), 0.995), whitening.radius(self.thetas)
-        if is_from_table:
-            needed = min((3 if rough else 10) * self.least, len(radii))
-            reach = max(reach, np.partition(radii, needed - 1)[needed - 1])
-        near = np.flatnonzero(radii <= reach * (1 + 1e-9))
-        most = max(_MOST_ROUGH_ROWS if rough else _MOST_FINE_ROWS, self._most_rows)
+    def _law(self, term: Term, rough: bool) -> Law:
+        if term.robust:  # γ adjusts a normal law.
+            return Law.NORMAL if self._density == "normal" and not rough else Law.SMOOTHED
+        if rough:
+            return Law.ROUGH
+        return Law.NORMAL if self._density == "normal" else Law.FLEXIBLE
+
+    def _fitted(self, rows: np.ndarray, laws: list[Law], size: int) -> tuple[Surrogate, np.ndarray]:
+        surrogate = Surrogate(self.problem, self.thetas[rows], self.summaries[rows], laws, size)
+        return surrogate, self._anneal(_tempered(surrogate))
+
+    def _near_cloud(self, needed: int, most: int) -> np.ndarray:
+        """Up to `most` of the rows in the cloud's domain, and the next nearest if more are needed.
+
+        Each term's simulations must have succeeded in enough of them.
+        """
+        radii = Domain.of(self._with_neighbours(self._cloud)).radius(self.thetas)
+        reach = 1.0
+        for columns in self.problem.slices:
+            good = np.sort(radii[np.isfinite(self.summaries[:, columns]).all(axis=1)])
+            reach = max(reach, good[needed - 1] if len(good) > needed else np.inf)
+        near = np.flatnonzero(radii <= reach)
         return near if len(near) <= most else np.sort(self.rng.choice(near, most, replace=False))
 
-    def _drawn(self, n: int, loglik: Callable | None) -> np.ndarray:
-        shape = (max(n, _PARTICLES), self._cloud.shape[1])
-        start = np.resize(self.rng.permutation(self._cloud), shape)
-        return self.rng.permutation(self._anneal(start, loglik))[:n]
+    def _with_neighbours(self, cloud: np.ndarray) -> np.ndarray:
+        """As θ. A cloud can shrink to one whole number, which says nothing of its neighbours."""
+        prior = self.problem.prior
+        if (is_whole := prior.free_layout.discrete).any():
+            moved = cloud + is_whole * self.rng.choice([-1, 0, 1], cloud.shape, p=_NEIGHBOURS)
+            is_possible = np.isfinite(prior.log_density(prior.constrain(moved)[0]))
+            cloud = np.where(is_possible[:, None], moved, cloud)
+        return self._thetas(cloud)
 
     def _thetas(self, cloud: np.ndarray) -> np.ndarray:
         return self.problem.prior.constrain(cloud)[0][:, self.problem.positions]
 
-    def _anneal(self, cloud: np.ndarray, loglik: Callable | None) -> np.ndarray:
-        """From the cloud's own law to the one with `loglik`. None is the bare prior."""
-        prior, current = self.problem.prior, self._loglik
+    def _anneal(self, goal: LogLikelihood | None, n: int = 0, renewals: float = 1.0) -> np.ndarray:
+        """From the cloud's law to the one with the likelihood `goal`. None is the bare prior."""
+        prior, start = self.problem.prior, self._loglik
 
-        def ends(unconstrained: np.ndarray) -> np.ndarray:
+        def ends(unconstrained: np.ndarray, is_at_goal: bool) -> np.ndarray:
             points, log_jacobian = prior.constrain(unconstrained)
             bare = prior.log_density(points) + log_jacobian
+            pair = (goal if is_at_goal else start, goal)
             with np.errstate(all="ignore"):
-                weighted, thetas = (
-                    bare + prior.log_weight(points),
-                    points[:, self.problem.positions],
-                )
-                laws = {x: bare if x is None else weighted + x(thetas) for x in {current, loglik}}
-            pair = np.array([laws[current], laws[loglik]])
-            return np.where(np.isnan(pair), -np.inf, pair)
+                weighted = bare + prior.log_weight(points)
+                laws = {x: bare if x is None else weighted + x(points) for x in set(pair)}
+            logs = np.array([laws[x] for x in pair])
+            return np.where(np.isnan(logs), -np.inf, logs)
 
-        return anneal(cloud, ends, self.rng)
+        return anneal(self._cloud, ends, self.rng, n, renewals)
 
 
-def _flat(thetas: np.ndarray) -> np.ndarray:
-    return np.zeros(len(thetas))
+def _flat(points: np.ndarray) -> np.ndarray:
+    return np.zeros(len(points))
+
+
+def _tempered(surrogate: Surrogate) -> LogLikelihood:
+    return lambda points: _POWER * surrogate.loglik(points, explores=True)
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> float:
+    """The greatest shift in new sds, or log of a stretch, from one cloud to the next."""
+    old = Whitening.of(after)(before)
+    if not old.any():
+        return 0.0
+    stretches = np.linalg.eigvalsh(np.atleast_2d(np.cov(old.T))).clip(1e-300)
+    return float(max(np.abs(old.mean(axis=0)).max(), np.abs(np.log(stretches)).max() / 2))

@@ -10,13 +10,14 @@ from pymc.util import RandomGenerator
 
 from pymc_synlik.estimators.gaussian import Gaussian
 from pymc_synlik.estimators.unbiased import Unbiased
-from pymc_synlik.methods.emulation.learner import Learner, Verdict
-from pymc_synlik.methods.emulation.rounds import Rounds, least_rows, rows_to_learn_from
+from pymc_synlik.methods.emulation.learner import Learner
+from pymc_synlik.methods.emulation.rounds import Density, Rounds, rows_to_learn_from
+from pymc_synlik.methods.emulation.verdict import Outcome, Verdict
 from pymc_synlik.methods.partial import or_partial
 from pymc_synlik.methods.run import Run
 from pymc_synlik.methods.stored import read_table
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.numerics.options import fits_in_memory, whole_number
+from pymc_synlik.numerics.options import fits_in_memory, one_of, whole_number
 from pymc_synlik.results.finding import Finding, Severity, as_settings, warn
 from pymc_synlik.results.groups import (
     as_tree,
@@ -27,7 +28,7 @@ from pymc_synlik.results.groups import (
 from pymc_synlik.simulation.table import Simulations, TableSource, concatenate
 from pymc_synlik.simulation.table_formats import table_group
 
-MAX_STATISTICS = 200
+MAX_STATISTICS, LEAST_BUDGET = 200, 500
 # A table for the emulator may be from another prior, other data or a longer summary.
 MUST_AGREE = ("sizes", "simulator code", "simulator or summary code", "timeout", "gaps")
 
@@ -36,6 +37,7 @@ def sample_emulated(
     budget: int,
     draws: int = 4000,
     *,
+    density: Density = "auto",
     table: TableSource | None = None,
     checkpoint: str | os.PathLike | None = None,
     model: pm.Model | None = None,
@@ -76,48 +78,53 @@ def sample_emulated(
     >>> round(float(idata.posterior["theta"].std()), 1), bool(idata.emulator["passed"])
     (0.1, True)
     """
-    problem = Problem(model, executor)
-    refuse_unsuitable(problem)
-    least = 10 * least_rows(problem) if table is None else 0
+    one_of("density", density, ("auto", "normal"))
+    problem = Problem(model, executor, with_gamma=True)
+    refuse_unsuitable(problem, density)
+    least = LEAST_BUDGET if table is None else 0
     budget, draws = whole_number("budget", budget, least), whole_number("draws", draws)
     fits_in_memory("The emulator's regressions", 500 * max(budget, draws), "Lower budget or draws.")
     if budget and not problem.has_simulators:
         raise ValueError(
             f"budget is {budget:,}, but a term has no simulator. Pass 0, with a table."
         )
-    run, earlier, settings = Run(problem, budget, random_seed), [], {"budget": budget}
+    run, earlier, settings = (
+        Run(problem, budget, random_seed),
+        [],
+        {"budget": budget, "density": density},
+    )
     if table is not None:
         given = read_table(problem, table, run.budget, MUST_AGREE)
         earlier.append(rows_to_learn_from(problem, given.rows))
         settings["table_verified"] = given.is_verified
     run.keep_table({"method": "emulated"}, checkpoint, given=earlier[0] if earlier else None)
-    learner = Learner(run, [*earlier, run.take_earlier_stages()])
+    learner = Learner(run, [*earlier, run.take_earlier_stages()], density)
 
-    def result(verdict: Verdict) -> xr.DataTree:
+    def result(outcome: Outcome) -> xr.DataTree:
         everything = concatenate([*earlier, run.table])
-        return _result(run, learner.rounds, everything, draws, verdict, settings)
+        return _result(run, learner.rounds, everything, draws, outcome, settings)
 
     def whole() -> xr.DataTree:
         with run.working("Simulating", progressbar):
-            verdict = learner.learn()
-        for finding in verdict.findings:
+            outcome = learner.learn()
+        for finding in outcome.findings:
             warn(finding)
-        return result(verdict)
+        return result(outcome)
 
     text = "The run was cut short, so this posterior is from an early round and is unchecked."
-    unchecked = Verdict(None, [Finding(Severity.PROBLEM, text)])
+    unchecked = Outcome(Verdict.TOO_FEW, None, [Finding(Severity.PROBLEM, text)])
     return or_partial(whole, lambda: result(unchecked) if len(learner.rounds.near) else None)
 
 
-def refuse_unsuitable(problem: Problem) -> None:
+def refuse_unsuitable(problem: Problem, density: Density = "auto") -> None:
     if not problem.parameters.size:
         raise ValueError("No free variable feeds a simulator, so there is nothing to emulate.")
     for term, engine in zip(problem.terms, problem.engines, strict=True):
-        if term.robust or not isinstance(term.estimator, Gaussian | Unbiased):
+        is_normal = density == "normal" or term.robust
+        if is_normal and not isinstance(term.estimator, Gaussian | Unbiased):
             raise ValueError(
-                f"{term.name}: sl.sample_emulated learns the plain Gaussian synthetic likelihood, "
-                "and would ignore "
-                f"{f'robust={term.robust!r}' if term.robust else term.estimator}. Use pm.sample."
+                f"{term.name}: with density='normal' or a robust term, the emulator learns a "
+                f"normal law, and would ignore {term.estimator}. Drop either, or use pm.sample."
             )
         if len(engine.names) > MAX_STATISTICS:
             raise ValueError(
@@ -127,17 +134,26 @@ def refuse_unsuitable(problem: Problem) -> None:
 
 
 def _result(
-    run: Run, rounds: Rounds, table: Simulations, draws: int, verdict: Verdict, settings: dict
+    run: Run, rounds: Rounds, table: Simulations, draws: int, outcome: Outcome, settings: dict
 ) -> xr.DataTree:
-    figures = {} if verdict.check is None else verdict.check._asdict()
+    figures = {} if outcome.check is None else outcome.check._asdict()
     variables = {name: ("parameter", x) if np.ndim(x) else x for name, x in figures.items()}
     variables |= {
-        "passed": not verdict.findings,
+        "verdict": str(outcome.verdict),
+        "passed": outcome.verdict == Verdict.PASSED,
         "n_simulations": run.n_simulations,
         "in_last_fit": ("simulation", np.isin(np.arange(len(table)), rounds.near)),
     }
     group = table_group(table, "emulator").assign(variables)
-    settings = settings | as_settings(verdict.findings) | {"partial": verdict.check is None}
+    settings = settings | as_settings(outcome.findings) | {"partial": outcome.check is None}
+    surrogate = rounds.surrogate
+    settings |= {
+        "laws": [law.name for law in surrogate.laws],
+        "size": rounds.size,
+        "has_counts": any(part.emulator.counts is not None for part in surrogate.parts),
+        "is_normal": all(part.emulator.is_normal for part in surrogate.parts),
+        "out_of_reach": rounds.out_of_reach,
+    }
     return as_tree(
         {
             "posterior": posterior_group(run.problem, rounds.posterior(draws)),

@@ -1,110 +1,171 @@
 """An emulator for each of a model's terms, on the parameters that feed it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
-from pymc_synlik.emulator.normal import Emulator
+from pymc_synlik.emulator.adjusted import adjusted_log_density
+from pymc_synlik.emulator.domain import Domain
+from pymc_synlik.emulator.emulator import Emulator, Law
+from pymc_synlik.estimators.robust import Kind
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.numerics.covariance import fit_normal
 from pymc_synlik.numerics.normality import shape_of
 from pymc_synlik.numerics.spread import robust_sd, successes
-from pymc_synlik.numerics.unavailable import Unavailable
 from pymc_synlik.simulation.budget import Budget
 
-FINAL_DEGREE = 4
-# A share of the reach. Beyond it the simulations are too sparse to pin a polynomial down.
+# The size of the basis in a rough fit and in a fine one.
+ROUGH_SIZE, FINE_SIZE = 30, 90
+# A share of the reach. Beyond it the simulations are too sparse to pin a regression down.
 _WELL_WITHIN = 0.85
 
 
 @dataclass(frozen=True)
 class Part:
-    """One term's emulator, with maps from θ and from all the statistics to its own."""
+    """One term's emulator, with a map from θ to its inputs and its place among the statistics."""
 
     emulator: Emulator
+    domain: Domain
     inputs: Callable[[np.ndarray], np.ndarray]
-    outputs: Callable[[np.ndarray], np.ndarray]
-    reach: float  # The emulator is trusted this far from the centre of its points.
+    columns: slice
+    observed: np.ndarray
+    robust: Kind | None
 
-    def radius(self, thetas: np.ndarray) -> np.ndarray:
-        return self.emulator.basis.whitening.radius(self.inputs(thetas))
+    def loglik(self, thetas: np.ndarray, gamma: np.ndarray | None, explores: bool) -> np.ndarray:
+        """Beyond its domain a regression says nothing, so there the likelihood only falls away.
 
-    def loglik(self, thetas: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        """Beyond its points a polynomial says nothing, so there the likelihood only falls away."""
-        centre, x, s = (
-            self.emulator.basis.whitening.centre,
-            self.inputs(thetas),
-            self.outputs(observed),
-        )
-        radius = self.radius(thetas)
-        ray = (x - centre) / np.maximum(radius / self.reach, 1)[:, None]
-        values = self.emulator.loglik(centre + ray, s)
-        if (out := radius > self.reach).any():
-            inside = self.emulator.loglik(centre + 0.999 * ray[out], s)
-            slope = (inside - values[out]) / (0.001 * self.reach)
-            values[out] -= (radius[out] - self.reach) * np.maximum(slope, 2 * radius[out])
-        return values
+        It keeps any downward slope that it has at the edge, under a steep tail. One that
+        `explores` has a tail a whole sd wide, so that a design can move beyond the domain.
+        """
+        x, n = self.inputs(thetas), len(thetas)
+        rows, centre, reach, radius = self.domain.outside(x)
+        rays = (x[rows] - centre) / radius[:, None]
+        x[rows] = centre + rays
+        x = np.concatenate([x, centre + 0.99 * rays])
+        if gamma is None or self.robust is None:
+            values = self.emulator.log_density(x, self.observed)
+        else:
+            gamma = np.broadcast_to(gamma, (n, len(self.observed)))[np.append(range(n), rows)]
+            values = adjusted_log_density(self.emulator, x, self.observed, gamma, self.robust)
+        slope = np.maximum(values[n:] - values[rows], 0) / 0.01
+        tail = ((radius - 1) * reach) ** 2 / 2 if explores else (radius**2 - 1) * reach**2
+        values[rows] -= (radius - 1) * slope + tail
+        return values[:n]
+
+    def whiten(
+        self, thetas: np.ndarray, summaries: np.ndarray, rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """Residuals for rows of all the statistics, which are NaN where a simulation failed."""
+        is_good = self.emulator.cluster.holds(own := summaries[:, self.columns])
+        white = np.full((len(own), len(self.emulator.redundancy.kept)), np.nan)
+        if is_good.any():
+            white[is_good] = self.emulator.whiten(self.inputs(thetas[is_good]), own[is_good], rng)
+        return white
+
+    def tail_probability(self, thetas: np.ndarray) -> float:
+        """How far out the data lie under the emulator, at the best of these points.
+
+        It is the less of the tails of all residuals together and of the largest one.
+        """
+        squares = self.emulator.whiten(self.inputs(thetas), self.observed) ** 2
+        if not (d := squares.shape[1]):
+            return 1.0
+        together = stats.chi2.sf(np.nanmin(squares.sum(axis=1)), d)
+        return float(min(together, d * stats.chi2.sf(np.nanmin(squares.max(axis=1)), 1)))
 
 
 class Surrogate:
-    """The ideal synthetic likelihood, as learnt from single simulations at `thetas`.
+    """A model's likelihood, learnt from single simulations at `thetas`, with a law for each term.
 
-    A `rough` one only has to point the way. It is quadratic, and it tames skewed and heavy-tailed
-    parameters and statistics first, as a wide prior needs.
+    A rough law tames skewed and heavy-tailed parameters first, as a wide prior needs.
     """
 
     def __init__(
-        self, problem: Problem, thetas: np.ndarray, summaries: np.ndarray, rough: bool
+        self,
+        problem: Problem,
+        thetas: np.ndarray,
+        summaries: np.ndarray,
+        laws: Sequence[Law],
+        size: int = FINE_SIZE,
     ) -> None:
-        self.problem = problem
+        self.problem, self.laws, self.size = problem, list(laws), size
         self.parts: list[Part] = []
-        for engine, feeds, part in zip(
-            problem.engines, problem.feeds(thetas), problem.slices, strict=True
+        order = np.random.default_rng(0).permutation(len(thetas))
+        thetas, summaries = thetas[order], summaries[order]
+        for term, feeds, part, law in zip(
+            problem.terms, problem.feeds(thetas), problem.slices, laws, strict=True
         ):
-            good = successes(summaries[:, part])
-            if len(good) < 10 + 2 * (feeds.sum() + good.shape[1]):
+            if (n_good := len(successes(summaries[:, part]))) < 10 + 2 * feeds.sum():
                 raise ValueError(
-                    f"{engine.name}: only {len(good)} of {len(thetas)} simulations succeeded, too "
+                    f"{term.name}: only {n_good} of {len(thetas)} simulations succeeded, too "
                     "few to learn from. Raise the budget, or narrow the prior to where they do."
                 )
-            if not rough and isinstance(
-                normal := fit_normal(np.ascontiguousarray(good)), Unavailable
-            ):
-                raise ValueError(f"{engine.name}: {normal.explain(engine.names)}")
             # A term with no free parameter is a constant, which any one coordinate can carry.
             columns = np.flatnonzero(feeds) if feeds.any() else np.arange(1)
-            inputs = _picker(columns, thetas[:, columns] if rough else None)
-            outputs = _picker(part, good if rough else None)
-            emulator = Emulator(inputs(thetas), outputs(summaries), 2 if rough else FINAL_DEGREE)
-            radii = emulator.basis.whitening.radius(inputs(thetas))
-            self.parts.append(Part(emulator, inputs, outputs, float(np.quantile(radii, 0.998))))
+            inputs = _picker(columns, thetas[:, columns] if size == ROUGH_SIZE else None)
+            x, observed = inputs(thetas), problem.observed[part]
+            emulator = Emulator.fit(x, summaries[:, part], observed, law, size)
+            self.parts.append(Part(emulator, Domain.of(x), inputs, part, observed, term.robust))
 
-    def loglik(self, thetas: np.ndarray) -> np.ndarray:
-        observed = self.problem.observed
-        total = sum((part.loglik(thetas, observed) for part in self.parts), np.zeros(len(thetas)))
+    def refitted(self, thetas: np.ndarray, summaries: np.ndarray) -> "Surrogate":
+        """With the same laws and domains, but learnt from these rows, which are in random order."""
+        other = copy(self)
+        other.parts = [
+            replace(
+                part,
+                emulator=Emulator.fit(
+                    part.inputs(thetas), summaries[:, part.columns], part.observed, law, self.size
+                ),
+            )
+            for part, law in zip(self.parts, self.laws, strict=True)
+        ]
+        return other
+
+    def loglik(self, points: np.ndarray, explores: bool = False) -> np.ndarray:
+        """At points of the prior, which hold θ and any γ."""
+        thetas, gammas = points[:, self.problem.positions], iter(self.problem.gammas(points))
+        total = sum(
+            x.loglik(thetas, next(gammas) if x.robust else None, explores) for x in self.parts
+        )
         return np.where(np.isnan(total), -np.inf, total)
 
     def covers(self, thetas: np.ndarray, share: float = _WELL_WITHIN) -> np.ndarray:
         """Whether each point lies within this `share` of the reach of those that it learnt from."""
-        return np.all([part.radius(thetas) <= share * part.reach for part in self.parts], axis=0)
+        return np.all([x.domain.radius(x.inputs(thetas)) <= share for x in self.parts], axis=0)
+
+    @property
+    def n_residuals(self) -> list[int]:
+        return [len(part.emulator.redundancy.kept) for part in self.parts]
+
+    @property
+    def residual_names(self) -> list[str]:
+        """The statistic behind each column of `whiten`."""
+        return [
+            self.problem.names[part.columns][j]
+            for part in self.parts
+            for j in (*part.emulator.fine, *part.emulator.coarse)
+        ]
+
+    def whiten(
+        self, thetas: np.ndarray, summaries: np.ndarray, rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        return np.hstack([part.whiten(thetas, summaries, rng) for part in self.parts])
 
     def colour(self, thetas: np.ndarray, white: np.ndarray) -> np.ndarray:
-        """The summary at each point that has these standardised residuals."""
-        pairs = zip(self.parts, self.problem.slices, strict=True)
-        return np.hstack([x.emulator.colour(x.inputs(thetas), white[:, part]) for x, part in pairs])
+        """The inverse of `whiten`, for normal laws."""
+        pairs = zip(self.parts, np.hsplit(white, np.cumsum(self.n_residuals)[:-1]), strict=True)
+        return np.hstack([part.emulator.colour(part.inputs(thetas), own) for part, own in pairs])
 
-    def whiten(self, thetas: np.ndarray, summaries: np.ndarray) -> np.ndarray:
-        """The inverse of `colour`."""
-        return np.hstack(
-            [x.emulator.whiten(x.inputs(thetas), x.outputs(summaries))[0] for x in self.parts]
-        )
+    def draw(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.hstack([part.emulator.draw(part.inputs(thetas), rng) for part in self.parts])
 
 
 class EmulatedRun:
     """Stands in for a run: draws summaries from a surrogate's normal law.
 
-    They fail beyond its reach, where a polynomial would invent minima of its own.
+    They fail beyond its reach, where a regression would invent minima of its own.
     """
 
     def __init__(self, surrogate: Surrogate, budget: Budget) -> None:
@@ -112,7 +173,7 @@ class EmulatedRun:
 
     def simulate(self, thetas: np.ndarray, seed: int) -> np.ndarray:
         self.budget.spend(len(thetas))
-        shape = (len(thetas), len(self.surrogate.problem.names))
+        shape = (len(thetas), sum(self.surrogate.n_residuals))
         rows = self.surrogate.colour(thetas, np.random.default_rng(seed).standard_normal(shape))
         return np.where(self.surrogate.covers(thetas, share=1)[:, None], rows, np.nan)
 
@@ -120,15 +181,12 @@ class EmulatedRun:
         return self.simulate(np.tile(theta, (n, 1)), seed)
 
 
-def _picker(
-    columns: np.ndarray | slice, sample: np.ndarray | None
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Picks the columns, and takes an inverse sinh of those that are wild in `sample`."""
-    if sample is None:
-        return lambda x: x[..., columns]
-    shape, centre, scale = shape_of(sample), np.median(sample, axis=0), robust_sd(sample)
-    is_wild = (np.abs(shape.skewness) > 1.5) | (shape.excess_kurtosis > 4)
+def _picker(columns: np.ndarray, sample: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:
+    """Copies the columns, and takes an inverse sinh of those that are wild in `sample`."""
+    if sample is not None:
+        shape, centre, scale = shape_of(sample), np.median(sample, axis=0), robust_sd(sample)
+        is_wild = (np.abs(shape.skewness) > 1.5) | (shape.excess_kurtosis > 4)
+    if sample is None or not is_wild.any():
+        return lambda x: x[:, columns]
     scale = np.where(scale > 0, scale, 1)
-    return lambda x: np.where(
-        is_wild, np.arcsinh((x[..., columns] - centre) / scale), x[..., columns]
-    )
+    return lambda x: np.where(is_wild, np.arcsinh((x[:, columns] - centre) / scale), x[:, columns])

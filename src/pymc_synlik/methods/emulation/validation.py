@@ -14,16 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import softmax
 
 from pymc_synlik.methods.emulation.surrogate import Surrogate
-from pymc_synlik.numerics.spread import reciprocal
+from pymc_synlik.numerics.spread import plain_sd, reciprocal
+from pymc_synlik.numerics.weights import weighted_sd
 from pymc_synlik.numerics.whitening import Whitening
 from pymc_synlik.results.finding import MOST_SHIFT
 
 # What counts as wrong, once it is also beyond its own standard error: in posterior sds, as a
 # share of the posterior sd, and as a share of the summaries' noise variance.
-_SHIFT, _STRETCH, _MISFIT = MOST_SHIFT, 0.2, 0.1
+_SHIFT, _STRETCH, _MISFIT = MOST_SHIFT, 0.2, 0.25
 _ERRORS = 3.5
+_CLIP = 4.0  # In noise sds, so that no single outlier makes a misfit.
 # Even this little of the posterior can set its sd, if it lies far out.
 _FALSE_NOISE = 0.002
 
@@ -41,7 +44,7 @@ class Check(NamedTuple):
 
     def faults(self, labels: list[str]) -> list[str]:
         found = []
-        if self.misfit > max(_MISFIT, 1.5 * _ERRORS * self.misfit_error):
+        if self.misfit > max(_MISFIT, _ERRORS * self.misfit_error):
             found.append(
                 f"the summaries' mean has structure that it misses, worth {self.misfit:.2g} times "
                 "their noise variance"
@@ -64,32 +67,64 @@ class Check(NamedTuple):
 
 
 def check(
-    surrogate: Surrogate, thetas: np.ndarray, summaries: np.ndarray, posterior: np.ndarray
+    surrogate: Surrogate,
+    thetas: np.ndarray,
+    summaries: np.ndarray,
+    points: np.ndarray,
+    rng: np.random.Generator,
 ) -> Check:
-    """`summaries` has shape (points, repeats, d), and `posterior` holds draws of θ."""
+    """`summaries` has shape (points, repeats, d), and `points` are draws of the posterior."""
+    posterior = points[:, surrogate.problem.positions]
     k, repeats, _ = summaries.shape
     rows, at = summaries.reshape(k * repeats, -1), thetas.repeat(repeats, axis=0)
     groups = np.arange(k * repeats).reshape(k, repeats) if repeats > 1 else _neighbours(thetas)
-    delta, variance, misfits, false_noise = np.zeros(k), np.zeros(k), [], 0.0
+    delta, variance, misfits, false_noise = np.zeros(k), np.full(k, 1e-12), [np.zeros((2, 1))], 0.0
     for part in surrogate.parts:
         emulator, x = part.emulator, part.inputs(at)
-        z = emulator.whiten(x, part.outputs(surrogate.problem.observed))[0]
-        e = emulator.whiten(x, part.outputs(rows))[0]
-        ok, along = np.isfinite(e).all(axis=1), (z * e).sum(axis=1)
+        z, e = emulator.whiten(x, part.observed), part.whiten(at, rows, rng)
+        if part.robust:  # γ absorbs whatever lies further out than an ordinary residual would.
+            z = z.clip(-2, 2)
+        ok, along = emulator.cluster.holds(rows[:, part.columns]), (z * e).sum(axis=1)
         each = along + (along**2 - (z**2).sum(axis=1) - (e**2).sum(axis=1) + e.shape[1]) / 2
         chance = np.exp(emulator.log_success(x)).clip(0.05)
         delta += (np.where(ok, each + 1, 0) / chance - 1).reshape(k, repeats).mean(axis=1)
-        variance += (((z**2).sum(axis=1) ** 2 + e.shape[1]) / (2 * chance))[::repeats] / repeats
+        spread = ((z**2).sum(axis=1) ** 2 + e.shape[1]) / 2 + 1 - chance
+        variance += (spread / chance)[::repeats] / repeats
         misfits.append(_misfit(np.where(ok[:, None], e, 0)[groups], ok[groups]))
         whole = groups[ok[groups].all(axis=1)]
         false_noise = max(false_noise, _false_noise(at[whole[:, 0]], z[whole], e[whole], posterior))
     misfit, misfit_error = np.hstack(misfits)
-    worst = int((misfit - 1.5 * _ERRORS * misfit_error).argmax())
+    misfit_error *= np.sqrt(1 + 2 * np.log(len(misfit)) / _ERRORS**2)  # The worst of so many.
+    worst = int((misfit - _ERRORS * misfit_error).argmax())
     sd = posterior.std(axis=0)
     z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
     # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
     shift, stretch = _slope(z, delta, variance), _slope(z**2, delta, variance)
     return Check(*shift, *stretch, misfit[worst], misfit_error[worst], false_noise)
+
+
+class FitError(NamedTuple):
+    """For each parameter, the Monte Carlo error of its mean in sds, and of its log sd."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+
+
+def fit_error(
+    surrogate: Surrogate, thetas: np.ndarray, summaries: np.ndarray, points: np.ndarray
+) -> FitError:
+    """From how far fits to thirds of the rows, in random order, would move the posterior `points`.
+
+    Each such fit differs from the whole one by twice the variance of the whole one's error.
+    """
+    posterior, heights = points[:, surrogate.problem.positions], surrogate.loglik(points)
+    z, moves = (posterior - posterior.mean(axis=0)) * reciprocal(plain_sd(posterior)), []
+    for start in range(3):
+        other = surrogate.refitted(thetas[start::3], summaries[start::3])
+        weights = softmax(np.nan_to_num(other.loglik(points) - heights, neginf=-1e300))
+        spread = np.where(z.any(axis=0), weighted_sd(z, weights), 1)
+        moves.append([weights @ z, np.log(spread.clip(1e-3))])
+    return FitError(*np.sqrt(np.mean(np.square(moves), axis=0) / 2))
 
 
 def _false_noise(thetas: np.ndarray, z: np.ndarray, e: np.ndarray, posterior: np.ndarray) -> float:
@@ -120,12 +155,21 @@ def _neighbours(thetas: np.ndarray) -> np.ndarray:
 
 
 def _misfit(white: np.ndarray, ok: np.ndarray) -> np.ndarray:
-    """Each statistic's mean squared bias, from products of distinct repeats, and its error."""
+    """Each statistic's mean squared bias, from products of distinct repeats, and its error.
+
+    The error is the one that it would have with no bias, so it does not grow with the misfit.
+    """
+    white = white.clip(-_CLIP, _CLIP)
     counts = ok.sum(axis=1)[:, None]
     products = (white.sum(axis=1) ** 2 - (white**2).sum(axis=1)) / np.maximum(
         counts * (counts - 1), 1
     )
-    return np.array([products.mean(axis=0), products.std(axis=0) / np.sqrt(len(products))])
+    noise, repeats = white.var(axis=1, ddof=1), white.shape[1]
+    # For normal repeats, the mean square of their variance is σ⁴ (r + 1) / (r − 1).
+    fourth = np.maximum((noise**2).mean(axis=0) * (repeats - 1) / (repeats + 1), 1)
+    error = np.sqrt(2 * fourth / (len(white) * repeats * (repeats - 1)))
+    error *= 1 + 2 / np.sqrt(len(white))  # Among few points, the mean product is skewed.
+    return np.array([products.mean(axis=0), error])
 
 
 def _slope(
