@@ -19,6 +19,7 @@ _MOST_DEGREE = 5
 # The block of the coarsest hinges and steps. Each finer level has the next one.
 FIRST_LEVEL = LINEAR + _MOST_DEGREE
 _LEAST_ROWS_PER_KNOT = 10
+_PIECE = 600  # The functions at this many points fit in a processor's cache.
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,14 @@ class Basis:
 
     def __call__(self, thetas: np.ndarray) -> np.ndarray:
         """A row for each function, and a column for each row of `thetas`."""
+        return np.hstack([self.at(piece) for piece in _pieces(thetas)])
+
+    def at(self, thetas: np.ndarray) -> np.ndarray:
         gaps = (thetas - self.centre).T
         padded = np.concatenate([np.ones((1, len(thetas))), self.whitener @ gaps])
         monomials = padded[self.factors[:, 0]]
         for column in self.factors.T[1:]:
-            monomials = monomials * padded[column]
+            monomials *= padded[column]
         t = self.slopes @ gaps - self.offsets[:, None]
         roots = np.sqrt(1 + t * t)
         steps = t[self.n_hinges :] / roots[self.n_hinges :]
@@ -111,7 +115,11 @@ class Expansion:
         return cls(basis.take(is_used), coefficients[:, is_used])
 
     def __call__(self, thetas: np.ndarray) -> np.ndarray:
-        return self.coefficients @ self.basis(thetas)
+        return np.hstack([self.coefficients @ self.basis.at(x) for x in _pieces(thetas)])
+
+
+def _pieces(thetas: np.ndarray) -> list[np.ndarray]:
+    return [thetas[i : i + _PIECE] for i in range(0, max(len(thetas), 1), _PIECE)]
 
 
 def _monomials(p: int, most: int) -> np.ndarray:

@@ -7,14 +7,16 @@ by the James–Stein factor (Cai 1999). So both a few large effects and many sma
 
 import math
 from copy import copy
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 # The first blocks, which forward selection opens one at a time. It opens all later ones together.
-CONSTANT, EARLIER, LINEAR, QUADRATIC = range(4)
+CONSTANT, EARLIER, LINEAR, QUADRATIC, _REST = range(5)
 _EXCLUDED = -1
+_COLLINEAR = 1e-10  # A feature with less than this share of its square left adds nothing.
 
 
 class Fit(NamedTuple):
@@ -56,7 +58,7 @@ class Regression:
         fit = Fit(np.empty(moments.shape), np.empty(len(moments)))
         for j, own in enumerate(blocks):
             fit.coefficients[j], fit.dof[j] = _select(
-                self._gram, moments[j], totals[j], n, own, _prices(own), 0.0
+                self._gram, moments[j], totals[j], n, own, _prices(own.tobytes()), 0.0
             )
         fit.coefficients[:, 0] += centres
         return fit
@@ -83,23 +85,24 @@ class Regression:
         for j, columns in enumerate(is_in_play):
             roots = np.sqrt(weights[j])
             x, y = self.features[columns] * roots, (fitted[j] + residuals[j]) * roots
-            prices = _prices(blocks[j])
+            prices = _prices(blocks[j].tobytes())
             fit.coefficients[j, columns], fit.dof[j] = _select(
                 x @ x.T, x @ y, y @ y, n, self.blocks[columns], prices, least_variance
             )
         return fit
 
     def _blocks(self, allowed: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        return np.where(np.broadcast_to(allowed, shape), self.blocks, _EXCLUDED).copy(order="C")
+        return np.where(np.broadcast_to(allowed, shape), self.blocks, _EXCLUDED).astype(
+            np.int64, order="C"
+        )
 
 
-@njit(cache=True)
-def _prices(blocks: np.ndarray) -> np.ndarray:
+@lru_cache(maxsize=1024)
+def _prices(blocks: bytes) -> np.ndarray:
     """The χ² that a feature must reach at each stage, which few of so many would by chance."""
-    counts = np.zeros(QUADRATIC + 2)
-    for block in blocks:
-        counts[min(max(block, CONSTANT), QUADRATIC + 1) :] += block > CONSTANT
-    return 6 + 2 * np.log(np.maximum(counts, 1))
+    labels = np.frombuffer(blocks, np.int64)
+    counts = np.bincount(labels[labels > CONSTANT].clip(max=_REST), minlength=_REST + 1)
+    return 6 + 2 * np.log(np.maximum(counts.cumsum(), 1))
 
 
 @njit(cache=True)
@@ -115,23 +118,29 @@ def _select(
     """The coefficients and their effective number, from XᵀX, Xᵀy and yᵀy.
 
     It builds a Cholesky factor of XᵀX one pivot at a time. `effects` are the coefficients of the
-    orthonormal features that this implies, each with the variance of the noise.
+    orthonormal features that this implies, each with the variance of the noise. `norms` and
+    `moments` hold what the pivots leave of the diagonal of XᵀX, and of Xᵀy. Loops stand for array
+    expressions, which take Numba seconds to compile.
     """
-    size = len(moments)
+    size, last_block = len(moments), 0
     most = max(min(size, n // 3), 1)
-    factor, effects, pivots = np.empty((most, size)), np.empty(most), np.zeros(most, np.int64)
-    norms, moments = np.diag(gram).copy(), moments.copy()
-    floors, least_total = 1e-10 * norms, max(1e-15 * total, 1e-300)
-    effects[0] = _pivot(gram, factor, norms, moments, 0, 0)
+    factor, effects, pivots = np.empty((most, size)), np.zeros(size), np.empty(most, np.int64)
+    norms, moments, least_total = np.zeros(size), moments.copy(), max(1e-15 * total, 1e-300)
+    for f in range(size):
+        norms[f], last_block = gram[f, f], max(last_block, blocks[f])
+    effects[0], pivots[0] = _pivot(gram, factor, norms, moments, 0, 0), 0
     k, total = 1, total - effects[0] ** 2
 
     for stage in range(1, len(prices)):
-        last_block = stage if stage <= QUADRATIC else blocks.max()
         while k < most:
             best, gain = -1, prices[stage] * max(max(total, least_total) / (n - k), least_variance)
             for f in range(size):
-                is_open = 0 < blocks[f] <= last_block and norms[f] > floors[f]
-                if is_open and moments[f] ** 2 > gain * norms[f]:
+                is_open = blocks[f] > 0 and min(blocks[f], _REST) <= stage
+                if (
+                    is_open
+                    and norms[f] > _COLLINEAR * gram[f, f]
+                    and moments[f] ** 2 > gain * norms[f]
+                ):
                     best, gain = f, moments[f] ** 2 / norms[f]
             if best < 0:
                 break
@@ -139,16 +148,17 @@ def _select(
             k, total = k + 1, total - gain
 
     dof = float(k)
-    for block in range(1, blocks.max() + 1):
-        start, trial_norms, trial_moments = k, norms.copy(), moments.copy()
+    for block in range(1, last_block + 1):
+        start, gain, trial_norms, trial_moments = k, 0.0, norms.copy(), moments.copy()
         for f in range(size):
-            if blocks[f] == block and trial_norms[f] > floors[f] and k < most:
+            if blocks[f] == block and trial_norms[f] > _COLLINEAR * gram[f, f] and k < most:
                 effects[k], pivots[k] = _pivot(gram, factor, trial_norms, trial_moments, k, f), f
-                k += 1
-        count, gain = k - start, (effects[start:k] ** 2).sum()
+                k, gain = k + 1, gain + effects[k] ** 2
+        count = k - start
         chi_square = gain / max(max(total - gain, least_total) / (n - k), least_variance)
         if chi_square > count + 2 * math.sqrt(2 * count) + 3:
-            effects[start:k] *= 1 - count / chi_square
+            for i in range(start, k):
+                effects[i] *= 1 - count / chi_square
             dof += count * (1 - count / chi_square)
             norms, moments, total = trial_norms, trial_moments, total - gain
         else:
@@ -157,27 +167,27 @@ def _select(
     coefficients = np.zeros(size)
     for i in range(k - 1, -1, -1):
         rest = effects[i]
-        for later in pivots[i + 1 : k]:
-            rest -= factor[i, later] * coefficients[later]
+        for later in range(i + 1, k):
+            rest -= factor[i, pivots[later]] * coefficients[pivots[later]]
         coefficients[pivots[i]] = rest / factor[i, pivots[i]]
     return coefficients, dof
 
 
-@njit(cache=True)
+@njit("f8(f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], i8, i8)", cache=True, fastmath=True)
 def _pivot(
     gram: np.ndarray, factor: np.ndarray, norms: np.ndarray, moments: np.ndarray, k: int, f: int
 ) -> float:
     """Make feature f row k of the factor, take it out of the others, and return its effect."""
-    row, root = factor[k], math.sqrt(norms[f])
-    row[:] = gram[f]
+    row, unit = factor[k], 1 / math.sqrt(norms[f])
+    for g in range(len(row)):
+        row[g] = gram[f, g] * unit
     for i in range(k):
-        earlier, share = factor[i], factor[i, f]
+        earlier, share = factor[i], factor[i, f] * unit
         for g in range(len(row)):
             row[g] -= share * earlier[g]
-    effect = moments[f] / root
+    effect = moments[f] * unit
     for g in range(len(row)):
-        row[g] /= root
         norms[g] -= row[g] ** 2
         moments[g] -= row[g] * effect
-    row[f], norms[f] = root, 0.0
+    row[f], norms[f] = 1 / unit, 0.0
     return effect

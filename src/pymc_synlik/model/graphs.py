@@ -70,7 +70,9 @@ def over_rows(
     padded = [
         pt.shape_padleft(b, x.ndim + 1 - b.ndim) for b, x in zip(batched, graphs, strict=True)
     ]
-    function = pytensor.function([rows], padded, mode=NUMPY_MODE, on_unused_input="ignore")
+    # Without this rewrite, a multivariate prior would solve its linear system once for each row.
+    mode = NUMPY_MODE.including("batched_vector_b_solve_to_matrix_b_solve")
+    function = pytensor.function([rows], padded, mode=mode, on_unused_input="ignore")
 
     def call(points: np.ndarray) -> list[np.ndarray]:
         with np.errstate(all="ignore"):

@@ -45,18 +45,21 @@ def sample_emulated(
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> xr.DataTree:
-    """The ideal synthetic-likelihood posterior, for a simulator too slow for MCMC.
+    """The posterior given the summary, from few simulations.
 
-    It learns b(θ) and Σ(θ) by regression on single simulations, in rounds that close in on the
+    It learns the summary's law by regression on single simulations, in rounds that close in on the
     posterior, and samples that emulator. The last fifth of the budget checks the emulator on new
-    simulations, and then corrects it by a refit. If the check fails or the budget is too small,
-    it warns and says which. A term's `n_sims` and shrinkage play no part.
+    simulations, and repairs what it can. If the check fails or the budget is too small, it warns
+    and says which. A term's `n_sims` and shrinkage play no part.
 
     Parameters
     ----------
     budget : int
-        A hard cap on the new simulations. With a `table` it may be 0.
+        A hard cap on the new simulations: at least 500, or with a `table` any from 0.
     draws : int
+    density : {"auto", "normal"}
+        By default the law departs from the normal one as far as the simulations support, unless
+        the data lie beyond its reach. "normal" gives the ideal synthetic likelihood.
     table : Simulations, or what `Simulations.load` takes, optional
         Earlier simulations, from any design and under any prior. If the budget is small beside
         it, the emulator is checked on rows that it holds out.
@@ -67,8 +70,8 @@ def sample_emulated(
     Returns
     -------
     xarray.DataTree
-        ``posterior``, and ``emulator`` with ``passed``, the check's figures and all the
-        simulations. After Ctrl-C it holds the last round's posterior, marked partial.
+        ``posterior``, and ``emulator`` with the ``verdict``, ``passed``, the check's figures and
+        all the simulations. After Ctrl-C it holds the last round's posterior, marked partial.
 
     Examples
     --------
