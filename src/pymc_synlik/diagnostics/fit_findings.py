@@ -205,7 +205,7 @@ def modes(idata: xr.DataTree) -> Iterator[Finding]:
         f"The synthetic-likelihood posterior has {('two', 'three', 'four')[len(places) - 2]} "
         f"modes, near {listed(places)}."
     )
-    if "mode_shares" in idata and "posterior" in idata:
+    if "mode_shares" in idata and "posterior" in idata and not has_learnt_law(idata):
         expected, drawn = (idata["mode_shares"][name].values for name in ("expected", "drawn"))
         if len(lost := np.flatnonzero((expected > 0.1) & (drawn < expected / 5))):
             yield Finding(

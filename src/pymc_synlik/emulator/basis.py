@@ -19,6 +19,7 @@ _MOST_DEGREE = 5
 # The block of the coarsest hinges and steps. Each finer level has the next one.
 FIRST_LEVEL = LINEAR + _MOST_DEGREE
 _LEAST_ROWS_PER_KNOT = 10
+_MOST_CONDITION = 3.0  # Coordinates whose correlation matrix is worse than this are whitened.
 _PIECE = 600  # The functions at this many points fit in a processor's cache.
 
 
@@ -52,8 +53,9 @@ class Basis:
         unit = reciprocal(plain_sd(thetas))
         z = (thetas - centre) * unit
         correlation = z.T @ z / n + 1e-12 * np.eye(p)
-        # Whitening without turning leaves a statistic that follows one parameter with few terms.
-        whitener = symmetric_power(correlation, -0.5) * unit
+        # A statistic that follows one parameter takes fewest terms if coordinates are not mixed.
+        is_mixed = np.linalg.cond(correlation) > _MOST_CONDITION
+        whitener = symmetric_power(correlation, -0.5 if is_mixed else 0) * unit
         factors = _monomials(p, min(size, n // 4))
         degrees = (factors > 0).sum(axis=1)
         longest_axis = np.linalg.eigh(correlation)[1][:, -1:].T

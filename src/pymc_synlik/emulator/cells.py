@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_synlik.numerics.spread import robust_sd
+
 # A count with an sd under this many steps is too coarse for a density.
 _COARSE = 4.0
 # A least or greatest value that this share of the simulations has is a bound where they pile up.
@@ -47,7 +49,14 @@ class Cells:
         step = np.array([_step(row) for row in x])
         side = np.where(at_most > at_least, -1, np.sign(at_least)) * (step > 0)
         low, high = np.where(at_least, least, -np.inf), np.where(at_most, most, np.inf)
-        columns = step, x.std(axis=1), low, high, np.where(side < 0, most, least), side
+        columns = (
+            step,
+            np.minimum(x.std(axis=1), 2 * robust_sd(x.T)),
+            low,
+            high,
+            np.where(side < 0, most, least),
+            side,
+        )
         return cls(*(column[:, None] for column in columns))
 
     @property
@@ -116,8 +125,9 @@ def _step(row: np.ndarray) -> float:
     """The spacing of the lattice on which all the values lie, or 0 if there is none."""
     if np.abs(row).max() < 2**52 and (row == np.rint(row)).all():
         return float(np.gcd.reduce((row - row[0]).astype(np.int64)))
-    gaps = np.diff(np.sort(row[:_SAMPLE]))
-    distinct = gaps[gaps > 1e-6 * np.abs(row).max()]  # Closer values differ by rounding.
+    gaps = np.diff(ordered := np.sort(row[:_SAMPLE]))
+    sizes = np.maximum(np.abs(ordered[1:]), np.median(np.abs(ordered)))
+    distinct = gaps[gaps > 1e-6 * sizes]  # Closer values differ by rounding.
     if not 0 < len(distinct) < len(gaps) / 2:
         return 0.0
     step = distinct.sum() / np.rint(distinct / distinct.min()).sum()

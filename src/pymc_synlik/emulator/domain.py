@@ -13,7 +13,7 @@ from pymc_synlik.numerics.whitening import Whitening
 # An ellipsoid is cut in two if that shrinks the log volume by this much.
 _LEAST_SAVING = 0.3
 _SHARE_INSIDE = 0.998
-_MOST_POINTS = 1000
+_MOST_POINTS = 1500
 
 
 class Outside(NamedTuple):
@@ -46,6 +46,10 @@ class Domain:
         radii = [w.radius(cluster) for w, cluster in zip(whitenings, clusters, strict=True)]
         reaches = np.array([np.quantile(x, _SHARE_INSIDE) for x in radii])
         return cls(whitenings, np.maximum(reaches, 1e-9), reciprocal(plain_sd(spread)))
+
+    @property
+    def size(self) -> int:
+        return len(self.reaches)
 
     def radius(self, points: np.ndarray) -> np.ndarray:
         """Each point's radius as a share of the reach, in the ellipsoid where that is least."""

@@ -115,9 +115,8 @@ class Emulator:
         A mixture or a count leaves a choice. That is made at random, or else typically.
         """
         x = np.atleast_2d(summaries).T
-        residuals = white = self.flow.log_density(thetas, x[self.fine])[1]
-        if self.flow.mixture is not None:
-            white = self.flow.mixture.whiten(residuals, rng)
+        residuals = self.flow.log_density(thetas, x[self.fine])[1]
+        white = self.flow.whiten(thetas, residuals, rng)
         white = np.broadcast_to(white, (len(white), len(thetas)))
         if self.counts is not None:
             white = np.vstack([white, self.counts.whiten(thetas, x[self.coarse], residuals, rng)])
@@ -131,9 +130,8 @@ class Emulator:
 
     def draw(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A successful summary at each point."""
-        n, mixture = len(thetas), self.flow.mixture
-        residuals = mixture.draw(n, rng) if mixture else rng.standard_normal((len(self.fine), n))
-        out = np.empty((n, self.redundancy.size))
+        residuals = self.flow.draw_residuals(thetas, len(self.fine), rng)
+        out = np.empty((len(thetas), self.redundancy.size))
         out[:, self.fine] = self.cells.rounded(self.flow.colour(thetas, residuals)).T
         if self.counts is not None:
             out[:, self.coarse] = self.counts.draw(thetas, residuals, rng).T

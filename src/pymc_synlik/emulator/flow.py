@@ -1,8 +1,9 @@
 """A density for statistics that take many values: a few invertible layers, then a simple law.
 
 In order: logarithms of positive statistics, each statistic's centre and scale, a warp of its shape,
-its dependence on the earlier ones, and a mixture for what is left. With the second and the fourth
-alone it is the normal law. Each of the others is added only where the simulations support it.
+and its dependence on the earlier ones. With the second and the fourth alone it is the normal law.
+What is left is normal, or a mixture, or has a shape that moves with θ. Each departure from the
+normal law is made only where the simulations support it.
 """
 
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from pymc_synlik.emulator.autoregression import Autoregression, fit_dependence, fit_margins
 from pymc_synlik.emulator.basis import Basis
 from pymc_synlik.emulator.held_out import LEAST_GAIN
+from pymc_synlik.emulator.moving_shapes import MovingShapes, fit_moving_shapes
 from pymc_synlik.emulator.normal_mixture import NormalMixture, fit_mixture
 from pymc_synlik.emulator.selection import Regression
 from pymc_synlik.emulator.warps import Warp, Warps, fit_warps
@@ -27,6 +29,7 @@ class Flow:
 
     layers: list[Autoregression | Warps]
     mixture: NormalMixture | None = None
+    shapes: MovingShapes | None = None
 
     @classmethod
     def normal(cls, thetas: np.ndarray, x: np.ndarray, basis: Basis) -> "Flow":
@@ -51,19 +54,26 @@ class Flow:
         scales = _best_scales(thetas, x, [logs], with_shapes=True)
         regression, x = Regression(basis(thetas), basis.blocks), scales.forward(thetas, x)[0]
         margins, dof = fit_margins(basis, regression, x, is_robust=True)
-        shapes = fit_warps(z := margins.forward(thetas, x)[0])
-        dependence = fit_dependence(
-            basis, regression.features, z := shapes.forward(thetas, z)[0], dof
-        )
-        layers: list[Autoregression | Warps] = [scales, margins, shapes, dependence]
-        return cls(
-            [x for x in layers if isinstance(x, Autoregression) or len(x.rows)],
-            fit_mixture(dependence.forward(thetas, z)[0]),
-        )
+        warps = fit_warps(z := margins.forward(thetas, x)[0])
+        z = warps.forward(thetas, z)[0]
+        dependence = fit_dependence(basis, regression.features, z, dof)
+        layers: list[Autoregression | Warps] = [scales, margins, warps, dependence]
+        layers = [x for x in layers if isinstance(x, Autoregression) or len(x.rows)]
+        residuals = dependence.forward(thetas, z)[0]
+        mixture, shapes = fit_mixture(residuals), fit_moving_shapes(basis, regression, residuals)
+        if mixture is None or shapes is None:
+            return cls(layers, mixture, shapes)
+        # Only the shapes can tell of θ, so they count double.
+        mixture_gain = (mixture.log_density(residuals) - _standard_normal(residuals)).sum()
+        if mixture_gain > 2 * shapes.log_ratio(thetas, residuals).sum():
+            return cls(layers, mixture)
+        return cls(layers, shapes=shapes)
 
     @property
     def is_normal(self) -> bool:
-        return self.mixture is None and all(isinstance(x, Autoregression) for x in self.layers)
+        return not (self.mixture or self.shapes) and all(
+            isinstance(x, Autoregression) for x in self.layers
+        )
 
     @property
     def correlations_move(self) -> bool:
@@ -75,9 +85,26 @@ class Flow:
         for layer in self.layers:
             x, log_jacobian = layer.forward(thetas, x)
             total = total + log_jacobian.sum(axis=0)
-        if self.mixture is None:
-            return total - (x * x + np.log(2 * np.pi)).sum(axis=0) / 2, x
-        return total + self.mixture.log_density(x), x
+        if self.mixture is not None:
+            return total + self.mixture.log_density(x), x
+        if self.shapes is not None:
+            total = total + self.shapes.log_ratio(thetas, x)
+        return total + _standard_normal(x), x
+
+    def whiten(
+        self, thetas: np.ndarray, residuals: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """Standard-normal numbers, from the residuals of `log_density`."""
+        if self.mixture is not None:
+            return self.mixture.whiten(residuals, rng)
+        return residuals if self.shapes is None else self.shapes.whiten(thetas, residuals)
+
+    def draw_residuals(self, thetas: np.ndarray, d: int, rng: np.random.Generator) -> np.ndarray:
+        if self.mixture is not None:
+            return self.mixture.draw(len(thetas), rng)
+        if self.shapes is not None:
+            return self.shapes.draw(thetas, d, rng)
+        return rng.standard_normal((d, len(thetas)))
 
     def colour(self, thetas: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """The statistics that leave these residuals."""
@@ -93,6 +120,10 @@ class Flow:
         origin = np.zeros((len(margins.loadings), 1))
         sd = np.exp(-margins.forward(thetas, origin)[1])
         return self.colour(thetas, origin).T, sd.T[:, :, None] * dependence.factor(thetas)
+
+
+def _standard_normal(x: np.ndarray) -> np.ndarray:
+    return -(x * x + np.log(2 * np.pi)).sum(axis=0) / 2
 
 
 def _best_scales(

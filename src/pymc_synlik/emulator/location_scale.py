@@ -10,6 +10,9 @@ _MOST_PASSES = 4
 # In sds: where residuals are clipped for the mean (Huber 1964) and for the variance. A fit that is
 # not robust clips only the latter, and only so that its steps stay stable.
 _HUBER, _ROBUST_CLIP, _PLAIN_CLIP = 1.5, 3.0, 10.0
+# One and a half times the variance of a normal variable's square, and of its log. Both are so
+# skewed that chance effects would often pass at the variance itself.
+_SQUARE_NOISE, _LOG_SQUARE_NOISE = 3.0, 7.5
 _MEDIAN_SQUARE = 0.455  # Of a standard normal variable.
 
 
@@ -82,17 +85,19 @@ def _log_variance(
     squares += 1e-6 * _typical(squares) + 1e-28
     coefficients = np.zeros((len(squares), len(features)))
     coefficients[:, 0], scaled = _levelled(squares, clip)
-    moves = regression.fit(scaled, allowed).coefficients[:, 1:].any(axis=1)
+    moves = regression.fit(scaled, allowed, _SQUARE_NOISE).coefficients[:, 1:].any(axis=1)
     if not moves.any():
         return coefficients
     squares = squares[moves]
-    moving = regression.fit(np.log(squares), allowed).coefficients
+    moving = regression.fit(np.log(squares), allowed, _LOG_SQUARE_NOISE).coefficients
     for step in range(3):
         fitted = (moving @ features).clip(-200, 200)
         level, scaled = _levelled(squares * np.exp(-fitted), clip)
         moving[:, 0] += level
         if step < 2:
-            moving = regression.fit(fitted + level[:, None] + scaled - 1, allowed).coefficients
+            moving = regression.fit(
+                fitted + level[:, None] + scaled - 1, allowed, _SQUARE_NOISE
+            ).coefficients
     coefficients[moves] = moving
     return coefficients
 

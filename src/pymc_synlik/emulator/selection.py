@@ -49,8 +49,11 @@ class Regression:
         part._gram = self._gram[np.ix_(is_kept, is_kept)]
         return part
 
-    def fit(self, responses: np.ndarray, allowed: np.ndarray) -> Fit:
-        """`allowed` says which features each response may use."""
+    def fit(self, responses: np.ndarray, allowed: np.ndarray, least_variance: float = 0.0) -> Fit:
+        """`allowed` says which features each response may use.
+
+        Features are tested against noise of at least `least_variance`.
+        """
         centres = responses.mean(axis=1)
         responses = responses - centres[:, None]
         moments, totals = responses @ self.features.T, np.vecdot(responses, responses)
@@ -58,7 +61,7 @@ class Regression:
         fit = Fit(np.empty(moments.shape), np.empty(len(moments)))
         for j, own in enumerate(blocks):
             fit.coefficients[j], fit.dof[j] = _select(
-                self._gram, moments[j], totals[j], n, own, _prices(own.tobytes()), 0.0
+                self._gram, moments[j], totals[j], n, own, _prices(own.tobytes()), least_variance
             )
         fit.coefficients[:, 0] += centres
         return fit

@@ -7,10 +7,11 @@ from scipy.spatial import KDTree
 
 from pymc_synlik.emulator.cells import untied
 from pymc_synlik.numerics.clusters import LEAST_DEPTH, deepest_valley
-from pymc_synlik.numerics.spread import independent_columns, plain_sd, reciprocal
+from pymc_synlik.numerics.spread import plain_sd, reciprocal, robust_sd
 from pymc_synlik.numerics.whitening import Whitening
 
 _MOST_CUTS, _MOST_ROWS, _LEAST_ROWS = 4, 2000, 50
+_ROUNDING = 1e-5  # A statistic that others fix to this share of its sd is implied by them.
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,26 @@ class Redundancy:
 
     @classmethod
     def of(cls, summaries: np.ndarray) -> "Redundancy":
-        (n, d), sd, centre = summaries.shape, plain_sd(summaries), summaries[0]
-        kept = np.flatnonzero(sd > 0)
-        if n > 2 * len(kept):  # Among fewer rows, statistics can seem to fix each other.
-            kept = kept[independent_columns(summaries[:, kept])]
-        implied, slopes = np.setdiff1d(range(d), kept), np.zeros((len(kept), d - len(kept)))
+        """Far rows count no more than near ones, or one would make all statistics seem alike."""
+        (n, d), sample = summaries.shape, summaries[:_MOST_ROWS]
+        centre, sd = np.median(sample, axis=0), robust_sd(sample)
+        sd = np.where(sd > 0, sd, plain_sd(summaries))
+        z = np.column_stack([np.ones(n), (summaries - centre) * reciprocal(sd)])
+        z /= np.abs(z).max(axis=1, keepdims=True)
+        is_kept = sd > 0
+        if n > 2 * is_kept.sum():  # Among fewer rows, statistics can seem to fix each other.
+            left = np.linalg.qr(z[:, np.append(True, is_kept)], mode="r").diagonal()[1:]
+            is_kept[is_kept] = np.abs(left) > _ROUNDING * np.linalg.norm(
+                z[:, 1:][:, is_kept], axis=0
+            )
+        kept, implied = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+        slopes = np.zeros((len(kept) + 1, d - len(kept)))
         if sd[implied].any():
-            gaps = summaries - centre
-            slopes = np.linalg.lstsq(gaps[:, kept] / sd[kept], gaps[:, implied])[0]
-        return cls(kept, implied, centre, sd, slopes / sd[kept, None])
+            slopes = (
+                np.linalg.lstsq(z[:, np.append(True, is_kept)], z[:, implied + 1])[0] * sd[implied]
+            )
+        centre[implied] += slopes[0]
+        return cls(kept, implied, centre, sd, slopes[1:] / sd[kept, None])
 
     @property
     def size(self) -> int:

@@ -1,7 +1,8 @@
 """Increasing maps that make skewed or heavy-tailed statistics normal, as a layer of a flow.
 
-Each is w(x) = a + b x + Σₖ cₖ asinh((x − knotₖ) / widthₖ), with b and every cₖ at least 0. The
-likelihood that w(x) is standard normal is concave in those (Hothorn, Möst and Bühlmann 2018).
+Each is w(x) = a + b x + Σₖ cₖ gₖ((x − knotₖ) / widthₖ), with b and every cₖ at least 0. Each gₖ(t)
+is asinh(t), or the step t / √(1 + t²). The likelihood that w(x) is standard normal is concave in
+the coefficients (Hothorn, Möst and Bühlmann 2018).
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pymc_synlik.emulator.held_out import LEAST_GAIN, split
 
 _KNOT_SHARES = np.array([0.002, 0.02, 0.15, 0.5, 0.85, 0.98, 0.998])
 _LEAST_ROWS = 60
+_LEAST_SLOPE = 1e-3  # In sds. Steps alone would not cover the whole line.
 
 
 class Warp(NamedTuple):
@@ -25,11 +27,12 @@ class Warp(NamedTuple):
     sizes: np.ndarray = np.empty(0)
     knots: np.ndarray = np.empty(0)
     widths: np.ndarray = np.empty(0)
+    is_step: np.ndarray = np.empty(0, bool)
 
     @classmethod
     def logarithm(cls, centre: float, width: float) -> "Warp":
         """asinh((x − centre) / width), which is a logarithm beyond a few widths."""
-        return cls(0.0, 0.0, np.ones(1), np.array([centre]), np.array([width]))
+        return cls(0.0, 0.0, np.ones(1), np.array([centre]), np.array([width]), np.zeros(1, bool))
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,11 @@ class Warps:
     rows: np.ndarray
     knots: np.ndarray
     widths: np.ndarray
+    is_step: np.ndarray
 
     @classmethod
     def of(cls, warps: Sequence[Warp]) -> "Warps":
-        offsets, slopes, sizes, knots, widths = zip(*warps, strict=True)
+        offsets, slopes, sizes, knots, widths, is_step = zip(*warps, strict=True)
         rows = np.arange(len(warps)).repeat([len(x) for x in knots])
         return cls(
             np.array(offsets)[:, None],
@@ -54,24 +58,35 @@ class Warps:
             rows,
             np.concatenate(knots)[:, None],
             np.concatenate(widths)[:, None],
+            np.concatenate(is_step)[:, None],
         )
 
     def forward(self, thetas: np.ndarray | None, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The warped values, and the log Jacobian of each. θ plays no part."""
-        t = (x[self.rows] - self.knots) / self.widths
-        warped = self.offsets + self.slopes * x + self.sizes @ np.arcsinh(t)
-        return warped, np.log(self.slopes + self.sizes @ (1 / (self.widths * np.sqrt(1 + t * t))))
+        values, slopes = _terms(x[self.rows], self.knots, self.widths, self.is_step)
+        warped = self.offsets + self.slopes * x + self.sizes @ values
+        return warped, np.log(self.slopes + self.sizes @ slopes)
 
     def inverse(self, thetas: np.ndarray | None, warped: np.ndarray) -> np.ndarray:
         """By interpolation, on a grid that is fine near each knot and reaches far beyond it."""
-        x, stretched = warped.copy(), np.sinh(np.sinh(np.linspace(-4.5, 4.5, 4001)))
+        x, stretched = warped.copy(), np.sinh(np.sinh(np.linspace(-4.5, 4.5, 1001)))
         for j in np.unique(self.rows):
             own = self.rows == j
             grid = np.sort((self.knots[own] + self.widths[own] * stretched).ravel())
-            t = (grid - self.knots[own]) / self.widths[own]
-            heights = self.offsets[j] + self.slopes[j] * grid + self.sizes[j, own] @ np.arcsinh(t)
+            values = _terms(grid, self.knots[own], self.widths[own], self.is_step[own])[0]
+            heights = self.offsets[j] + self.slopes[j] * grid + self.sizes[j, own] @ values
             x[j] = np.interp(warped[j], heights, grid)
         return x
+
+
+def _terms(
+    x: np.ndarray, knots: np.ndarray, widths: np.ndarray, is_step: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each gₖ at x, and its derivative."""
+    t = (x - knots) / widths
+    inverse = 1 / np.sqrt(1 + t * t)
+    slopes = np.where(is_step, inverse * inverse, 1) * inverse / widths
+    return np.where(is_step, t * inverse, np.arcsinh(t)), slopes
 
 
 def fit_warps(z: np.ndarray) -> Warps:
@@ -94,10 +109,9 @@ def _is_supported(z: np.ndarray) -> bool:
 
 def _fit(z: np.ndarray) -> Warp:
     """The most likely warp, by Newton's method with non-negative least squares for each step."""
-    knots, widths = _knots(z)
-    t = (z - knots[:, None]) / widths[:, None]
-    values = np.vstack([z, np.arcsinh(t)])
-    slopes = np.vstack([np.ones(len(z)), 1 / (widths[:, None] * np.sqrt(1 + t * t))])
+    knots, widths, is_step = _knots(z)
+    values, slopes = _terms(z, knots[:, None], widths[:, None], is_step[:, None])
+    values, slopes = np.vstack([z, values]), np.vstack([np.ones(len(z)), slopes])
     centres, units = values.mean(axis=1), 1 / values.std(axis=1)
     values, slopes = (values - centres[:, None]) * units[:, None], slopes * units[:, None]
     gram = values @ values.T
@@ -116,17 +130,24 @@ def _fit(z: np.ndarray) -> Warp:
         sizes, gain, least = sizes + step, least - found, found
         if gain < 0.1:
             break
+    sizes[0] = max(sizes[0], _LEAST_SLOPE)
     sizes = sizes * units
     is_used = sizes[1:] > 0
-    return Warp(-sizes @ centres, sizes[0], sizes[1:][is_used], knots[is_used], widths[is_used])
+    terms = (x[is_used] for x in (sizes[1:], knots, widths, is_step))
+    return Warp(-sizes @ centres, sizes[0], *terms)
 
 
-def _knots(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Narrow ones at quantiles, for a short side or a peak, and wide ones for long tails."""
+def _knots(z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Narrow ones at quantiles for a short side or a peak, and wide ones for long tails.
+
+    Steps across the bulk set it apart from outliers.
+    """
     ordered = np.sort(z)
     knots = ordered[np.rint(_KNOT_SHARES * (len(z) - 1)).astype(int)]
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
     widths, bulk = np.minimum(gaps[:-1], gaps[1:]) / 2, knots[4] - knots[2]
-    knots = np.append(knots, [knots[3], knots[3], knots[1], knots[5]])
-    widths = np.append(widths, [bulk / 12, bulk, bulk, bulk])
-    return knots, np.maximum(widths, 1e-3 * z.std())
+    step_knots, step_widths = knots[[2, 3, 4, 3]], bulk * np.array([0.5, 0.5, 0.5, 1])
+    knots = np.concatenate([knots, knots[[3, 3, 1, 5]], step_knots])
+    widths = np.concatenate([widths, [bulk / 12, bulk, bulk, bulk], step_widths])
+    is_step = np.arange(len(knots)) >= len(knots) - len(step_knots)
+    return knots, np.maximum(widths, 1e-3 * min(z.std(), bulk or np.inf)), is_step

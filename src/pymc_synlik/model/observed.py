@@ -9,7 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.pytensorf import extract_obs_data
+from pymc.pytensorf import extract_obs_data, intX
 from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 
@@ -34,6 +34,8 @@ def observed_tensor(name: str, observed: Any) -> tuple[TensorVariable, np.ndarra
         data, values = wide(observed), widen(np.array(extract_obs_data(observed)))
     else:
         values = as_numbers(observed, f"{name}: observed")
+        if values.dtype.kind == "i" and not np.array_equal(intX(values), values):
+            values = values.astype(float)  # PyMC would wrap them to its short integers.
         data = pt.constant(values.copy(), dtype=values.dtype)
     if np.isnan(values).all():
         raise ValueError(f"{name}: observed holds no numbers. Expected the observed data set.")

@@ -52,7 +52,7 @@ def deepest_valley(x: np.ndarray) -> Valley:
     return Valley(float(depths[start]), ordered[start], ordered[start + k], cut)
 
 
-def partition(points: np.ndarray, least_gain: float = 0.0, most_cuts: int = 4) -> np.ndarray:
+def partition(points: np.ndarray, least_gain: float = 0.0, most_cuts: int = 6) -> np.ndarray:
     """A label 0, 1, … for each point, by cutting in two while two normal laws fit better than one.
 
     A cut crosses a coordinate or a principal axis. It must raise the classification likelihood

@@ -4,7 +4,13 @@ import numpy as np
 
 from pymc_synlik.methods.emulation.rounds import SETTLED, Density, Rounds
 from pymc_synlik.methods.emulation.validation import check
-from pymc_synlik.methods.emulation.verdict import Checked, Outcome, judge, uncovered
+from pymc_synlik.methods.emulation.verdict import (
+    MOST_UNEXPLORED,
+    Checked,
+    Outcome,
+    judge,
+    uncovered,
+)
 from pymc_synlik.methods.run import CLOSING_COST, Run
 from pymc_synlik.simulation.seeds import new_seed
 from pymc_synlik.simulation.table import Simulations
@@ -31,7 +37,7 @@ class Learner:
                 f"The table has {n_rows:,} usable rows and the budget adds {self._total:,}. This "
                 f"model needs at least {3 * least:,} in all, and {20 * least:,} to do well."
             )
-        self._n_rounds, self._change = 0, np.inf
+        self._n_rounds, self._change, self._unexplored = 0, np.inf, 0.0
         self._round_size = max(int(_ROUGH_ROUND * self._total), min(least, self._total // 4))
 
     def learn(self) -> Outcome:
@@ -41,7 +47,7 @@ class Learner:
         checked = self._check_afresh() if self._checks_afresh else self._check_held_out()
         self.rounds.held_out[:] = False
         self.rounds.refit(rough=False)
-        outcome = judge(self.rounds, checked, n_from_tables=sum(map(len, self._tables)))
+        outcome = judge(self.rounds, checked, sum(map(len, self._tables)), self._unexplored)
         self.run.close(self.rounds.rng.permutation(self.rounds.cloud_thetas))
         return outcome
 
@@ -51,18 +57,29 @@ class Learner:
 
     def _start_from_tables(self) -> bool:
         """Whether their rows already surround the posterior."""
-        rounds = self.rounds
+        rounds, can_start_again = self.rounds, self._total >= 9 * self.rounds.least
         for table in self._tables:
             rounds.add(table.arrays["parameters"], table.arrays["statistics"], self._share_held_out)
         if len(rounds.thetas) < 3 * rounds.least:
             return False
+        self._unexplored = rounds.share_unexplored()
+        if self._unexplored > MOST_UNEXPLORED and can_start_again:
+            self._explore_the_prior()
+            return True
         rounds.close_in()
         for _ in range(2):
             self._change = rounds.refit(rough=False)
         is_near = not uncovered(rounds, rounds.rough_posterior()[:, self.run.problem.positions])
-        if not is_near and self._total >= 9 * rounds.least:
+        if not is_near and can_start_again:
             rounds.restart()
         return is_near
+
+    def _explore_the_prior(self) -> None:
+        """Close in with new rows alone. The tables' would draw every fit to where they lie."""
+        held_out = self.rounds.held_out.copy()
+        self.rounds.held_out[:], self._unexplored = True, 0.0
+        self._rough_rounds()
+        self.rounds.held_out[: len(held_out)] = held_out
 
     def _rough_rounds(self) -> None:
         size = self._round_size

@@ -9,6 +9,7 @@ from pymc.util import RandomGenerator
 
 from pymc_synlik.methods.emulation.rounds import Rounds, rows_to_learn_from
 from pymc_synlik.methods.emulation.sampler import MUST_AGREE, refuse_unsuitable
+from pymc_synlik.methods.emulation.verdict import MOST_UNEXPLORED
 from pymc_synlik.methods.run import Run
 from pymc_synlik.methods.stored import read_table
 from pymc_synlik.model.problem import Problem
@@ -28,8 +29,8 @@ def propose(
     """The n points that are most worth simulating next. It simulates nothing itself.
 
     They are draws from the prior until `table` has 15 (p + 6) + 3 d rows, for p parameters and d
-    statistics. From then on they come from a region about 1.6 times as wide as the posterior that
-    an emulator learns from it, as in a round of `sample_emulated`.
+    statistics, and they span the prior. From then on they come from a region about 1.6 times as
+    wide as the posterior that an emulator learns from it, as in a round of `sample_emulated`.
 
     Parameters
     ----------
@@ -60,9 +61,10 @@ def propose(
         rounds = Rounds(problem, rng)
         if rows is not None and (~rows.failed).sum() >= 3 * rounds.least:
             rounds.add(rows.arrays["parameters"], rows.arrays["statistics"])
-            rounds.close_in()
-            if rounds.rows_in_cloud >= 10 * rounds.least:  # Enough to follow a curved posterior.
-                rounds.refit(rough=False)
+            if rounds.share_unexplored() <= MOST_UNEXPLORED:
+                rounds.close_in()
+                if rounds.rows_in_cloud >= 10 * rounds.least:  # Enough for a curved posterior.
+                    rounds.refit(rough=False)
         thetas = rounds.design(n)
     layout = problem.parameters
     dtypes = {

@@ -21,12 +21,17 @@ type LogLikelihood = Callable[[np.ndarray], np.ndarray]
 # Simulations go where the likelihood raised to this power puts them: 1.6 times wider than the
 # posterior, so that the emulator is never asked to extrapolate.
 _POWER = 0.4
-_LEAST_PARTICLES, _PARTICLES_PER_COORDINATE, _MOST_PARTICLES = 1000, 100, 4000
+# A rough fit is tempered until it falls by no more than this, for each parameter, across the old
+# cloud. So a round shrinks the cloud about tenfold at most, and a poor first fit cannot trap it.
+_MOST_DROP = 20.0
+_LEAST_PARTICLES, _MOST_PARTICLES = 1000, 4000
+_PARTICLES_PER_COORDINATE = 100
+_FEW_MODES = 5  # Among more, resampling would lose some, so the cloud gets the most particles.
 # The chances that a whole number in a design steps down, stays or steps up.
 _NEIGHBOURS = (0.1, 0.8, 0.1)
 # A round that moves or shrinks the cloud by less than this has found the posterior.
 SETTLED = 0.3
-_MOST_ROUGH_FITS = 8
+_MOST_ROUGH_FITS, _ROWS_PER_MODE = 12, 30
 # A rough fit uses up to this many rows. So does a fine one, unless the budget was larger.
 _MOST_ROUGH_ROWS, _MOST_FINE_ROWS = 3000, 50_000
 # Data with a smaller tail probability lie beyond what a learnt law reaches.
@@ -120,7 +125,7 @@ class Rounds:
 
     @property
     def rows_in_cloud(self) -> int:
-        return len(self._near_cloud(needed=1, most=len(self.thetas)))
+        return int((Domain.of(self.cloud_thetas).radius(self.thetas) <= 1).sum())
 
     def refit(self, rough: bool) -> float:
         """Learn from the rows that lie within the cloud, and move the cloud.
@@ -134,7 +139,7 @@ class Rounds:
             near = self._near_cloud(4 * self.least, max(_MOST_FINE_ROWS, self._most_rows))
         used = near[~self.held_out[near]]
         laws = [self._law(term, rough) for term in terms]
-        surrogate, cloud = self._fitted(used, laws, ROUGH_SIZE if rough else self.size)
+        surrogate, loglik, cloud = self._fitted(used, laws, ROUGH_SIZE if rough else self.size)
         thetas = self._thetas(cloud)
         is_beyond = [
             law == Law.FLEXIBLE and part.tail_probability(thetas) < LEAST_TAIL
@@ -142,10 +147,10 @@ class Rounds:
         ]
         if any(is_beyond):
             laws = [Law.SMOOTHED if x else law for x, law in zip(is_beyond, laws, strict=True)]
-            surrogate, cloud = self._fitted(used, laws, self.size)
+            surrogate, loglik, cloud = self._fitted(used, laws, self.size)
             thetas = self._thetas(cloud)
         self.out_of_reach = [term.name for term in compress(terms, is_beyond)]
-        self.surrogate, self.near, self._loglik = surrogate, near, _tempered(surrogate)
+        self.surrogate, self.near, self._loglik = surrogate, near, loglik
         self._cloud, self.cloud_thetas = cloud, thetas
         return _change(before, thetas)
 
@@ -157,6 +162,11 @@ class Rounds:
     def rough_posterior(self) -> np.ndarray:
         """Enough draws to check with, of which some are copies."""
         return self.posterior(_LEAST_PARTICLES, renewals=0)
+
+    def share_unexplored(self) -> float:
+        """The greatest share of the cloud that lies beyond all the rows in one coordinate."""
+        cloud, low, high = self.cloud_thetas, self.thetas.min(axis=0), self.thetas.max(axis=0)
+        return float(((cloud < low) | (cloud > high)).mean(axis=0).max())
 
     def share_uncovered(self, thetas: np.ndarray) -> float:
         """The share of `thetas` that lie beyond the rows of the last fit."""
@@ -171,19 +181,38 @@ class Rounds:
             return Law.ROUGH
         return Law.NORMAL if self._density == "normal" else Law.FLEXIBLE
 
-    def _fitted(self, rows: np.ndarray, laws: list[Law], size: int) -> tuple[Surrogate, np.ndarray]:
+    def _fitted(
+        self, rows: np.ndarray, laws: list[Law], size: int
+    ) -> tuple[Surrogate, LogLikelihood, np.ndarray]:
+        """The fit, its tempered likelihood, and a cloud from that, with enough for each mode."""
         surrogate = Surrogate(self.problem, self.thetas[rows], self.summaries[rows], laws, size)
-        return surrogate, self._anneal(_tempered(surrogate))
+        power = _POWER
+        if size == ROUGH_SIZE:
+            heights = surrogate.loglik(self.problem.prior.constrain(self._cloud)[0], explores=True)
+            heights = heights[np.isfinite(heights)]
+            drop = heights.max() - np.median(heights) if len(heights) else 0
+            power = _POWER / max(1, _POWER * drop / (_MOST_DROP * self.thetas.shape[1]))
+
+        def loglik(points: np.ndarray) -> np.ndarray:
+            return power * surrogate.loglik(points, explores=True)
+
+        cloud = self._anneal(loglik)
+        if len(cloud) < _MOST_PARTICLES and Domain.of(self._thetas(cloud)).size > _FEW_MODES:
+            self._cloud = self._anneal(self._loglik, _MOST_PARTICLES, renewals=3)
+            cloud = self._anneal(loglik)
+        return surrogate, loglik, cloud
 
     def _near_cloud(self, needed: int, most: int) -> np.ndarray:
         """Up to `most` of the rows in the cloud's domain, and the next nearest if more are needed.
 
         Each term's simulations must have succeeded in enough of them.
         """
-        radii = Domain.of(self._with_neighbours(self._cloud)).radius(self.thetas)
-        reach = 1.0
+        domain = Domain.of(self._with_neighbours(self._cloud))
+        radii, reach = domain.radius(self.thetas), 1.0
+        needed = max(needed, _ROWS_PER_MODE * domain.size)
         for columns in self.problem.slices:
-            good = np.sort(radii[np.isfinite(self.summaries[:, columns]).all(axis=1)])
+            is_good = np.isfinite(self.summaries[:, columns]).all(axis=1) & ~self.held_out
+            good = np.sort(radii[is_good])
             reach = max(reach, good[needed - 1] if len(good) > needed else np.inf)
         near = np.flatnonzero(radii <= reach)
         return near if len(near) <= most else np.sort(self.rng.choice(near, most, replace=False))
@@ -219,10 +248,6 @@ class Rounds:
 
 def _flat(points: np.ndarray) -> np.ndarray:
     return np.zeros(len(points))
-
-
-def _tempered(surrogate: Surrogate) -> LogLikelihood:
-    return lambda points: _POWER * surrogate.loglik(points, explores=True)
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> float:

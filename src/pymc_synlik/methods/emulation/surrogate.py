@@ -107,7 +107,8 @@ class Surrogate:
             inputs = _picker(columns, thetas[:, columns] if size == ROUGH_SIZE else None)
             x, observed = inputs(thetas), problem.observed[part]
             emulator = Emulator.fit(x, summaries[:, part], observed, law, size)
-            self.parts.append(Part(emulator, Domain.of(x), inputs, part, observed, term.robust))
+            domain = Domain.of(x[emulator.cluster.holds(summaries[:, part])])
+            self.parts.append(Part(emulator, domain, inputs, part, observed, term.robust))
 
     def refitted(self, thetas: np.ndarray, summaries: np.ndarray) -> "Surrogate":
         """With the same laws and domains, but learnt from these rows, which are in random order."""

@@ -5,7 +5,8 @@ To first order the true log synthetic likelihood exceeds the emulated one by the
 
     δ = zᵀe + ((zᵀe)² − ‖z‖² − ‖e‖² + d) / 2.
 
-So δ is a one-simulation estimate of the log importance weight, of variance (‖z‖⁴ + d) / 2. Its
+So δ is a one-simulation estimate of the log importance weight, of variance (‖z‖⁴ + d) / 2. For a
+law that is not normal, it also has the next terms of that expansion in each statistic's shape. Its
 trend in θ says how far the posterior is off. Simulations at one point, or at neighbouring ones,
 show structure too fine for the emulator, which it would otherwise pass off as noise.
 """
@@ -16,6 +17,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
+from pymc_synlik.emulator.moving_shapes import shape_functions
 from pymc_synlik.methods.emulation.surrogate import Surrogate
 from pymc_synlik.numerics.spread import plain_sd, reciprocal
 from pymc_synlik.numerics.weights import weighted_sd
@@ -86,10 +88,16 @@ def check(
             z = z.clip(-2, 2)
         ok, along = emulator.cluster.holds(rows[:, part.columns]), (z * e).sum(axis=1)
         each = along + (along**2 - (z**2).sum(axis=1) - (e**2).sum(axis=1) + e.shape[1]) / 2
+        spread = ((z**2).sum(axis=1) ** 2 + e.shape[1]) / 2
+        if not emulator.is_normal:
+            of_data, of_rows = (shape_functions(white.T)[:, 2:] for white in (z, e))
+            each, spread = (
+                each + (of_data * of_rows).sum(axis=(0, 1)),
+                spread + (of_data**2).sum(axis=(0, 1)),
+            )
         chance = np.exp(emulator.log_success(x)).clip(0.05)
         delta += (np.where(ok, each + 1, 0) / chance - 1).reshape(k, repeats).mean(axis=1)
-        spread = ((z**2).sum(axis=1) ** 2 + e.shape[1]) / 2 + 1 - chance
-        variance += (spread / chance)[::repeats] / repeats
+        variance += ((spread + 1 - chance) / chance)[::repeats] / repeats
         misfits.append(_misfit(np.where(ok[:, None], e, 0)[groups], ok[groups]))
         whole = groups[ok[groups].all(axis=1)]
         false_noise = max(false_noise, _false_noise(at[whole[:, 0]], z[whole], e[whole], posterior))

@@ -25,6 +25,8 @@ _UNSEEN = 0.2
 _MOST_MOVE = 0.16
 # A table must cover all but this share of the posterior, with this many distinct points in it.
 _MOST_UNCOVERED, _LEAST_POINTS = 0.03, 20
+# If it leaves out more of the prior than this, a mode may lie there.
+MOST_UNEXPLORED = 0.15
 
 
 class Verdict(StrEnum):
@@ -49,8 +51,11 @@ class Checked(NamedTuple):
     thetas: np.ndarray
 
 
-def judge(rounds: Rounds, checked: Checked, n_from_tables: int) -> Outcome:
-    """After the last fit, which has learnt from the check's rows too."""
+def judge(rounds: Rounds, checked: Checked, n_from_tables: int, unexplored: float) -> Outcome:
+    """After the last fit, which has learnt from the check's rows too.
+
+    `unexplored` is the share of the prior where nothing was simulated.
+    """
     problem, points = rounds.problem, rounds.rough_posterior()
     thetas, failures, doubts = points[:, problem.positions], [], []
     if n_from_tables:
@@ -61,7 +66,14 @@ def judge(rounds: Rounds, checked: Checked, n_from_tables: int) -> Outcome:
     if not failures + doubts:
         doubts = _too_uncertain(_error(rounds, checked, points)) or _moved(checked.thetas, thetas)
     verdict = Verdict.FAILED if failures else Verdict.TOO_FEW if doubts else Verdict.PASSED
-    return Outcome(verdict, checked.check, failures + doubts + _out_of_reach(rounds.out_of_reach))
+    return Outcome(
+        verdict,
+        checked.check,
+        failures
+        + doubts
+        + _out_of_reach(rounds.out_of_reach)
+        + _unexplored(unexplored, rounds.least),
+    )
 
 
 def uncovered(rounds: Rounds, posterior: np.ndarray) -> list[Finding]:
@@ -110,11 +122,11 @@ def _faults(problem: Problem, found: Check) -> list[Finding]:
 
 
 def _error(rounds: Rounds, checked: Checked, points: np.ndarray) -> FitError:
-    """With no mixture and no counts, the check's own errors bound it, and may spare refits."""
+    """Where the residuals are normal, the check's own errors bound it, and may spare refits."""
     gain, surrogate = np.sqrt(checked.n_rows / len(rounds.near)), rounds.surrogate
     bound = gain * np.array([checked.check.shift_error, checked.check.stretch_error])
     emulators = [part.emulator for part in surrogate.parts]
-    is_plain = all(x.flow.mixture is None and x.counts is None for x in emulators)
+    is_plain = not any(x.flow.mixture or x.flow.shapes or x.counts for x in emulators)
     if is_plain and bound.max() <= _MOST_ERROR:
         return FitError(*bound)
     rows = rounds.rng.permutation(rounds.near)
@@ -166,3 +178,11 @@ def _out_of_reach(terms: list[str]) -> list[Finding]:
         f"under {LEAST_TAIL}), so the normal law is used, as in the synthetic likelihood."
     )
     return [Finding(Severity.WARNING, text, "See what sl.diagnose says.")]
+
+
+def _unexplored(share: float, least_rows: int) -> list[Finding]:
+    if share <= MOST_UNEXPLORED:
+        return []
+    text = f"The table has no rows in {share:.0%} of the prior, so any mode there is missing."
+    step = f"A budget of {10 * least_rows + 30:,} would look there, and so does sl.propose."
+    return [Finding(Severity.WARNING, text, step)]
