@@ -41,6 +41,10 @@ def crescent(rng, a):
     return a + radius * np.cos(angle), radius * np.sin(angle)
 
 
+def skewed_by_theta(rng, a):
+    return rng.normal(a), stats.pearson3.rvs(0.7 * a, random_state=rng)
+
+
 def counted(rng, a):
     x = rng.normal(a)
     return x, rng.poisson(np.exp(x / 2)) * (rng.random(len(a)) < 0.7)
@@ -53,8 +57,9 @@ def counted(rng, a):
         (lambda rng, a: (rng.normal(a), rng.gamma(3, np.exp(a) / 3)), np.linspace(0, 15, 400)),
         (lambda rng, a: (rng.normal(a), rng.poisson(100 + 10 * a)), np.arange(200.0)),
         (counted, np.arange(60.0)),
+        (skewed_by_theta, np.linspace(-8, 8, 400)),
     ],
-    ids=["mixture", "skewed", "large count", "small count"],
+    ids=["mixture", "skewed", "large count", "small count", "moving shape"],
 )
 def test_the_density_is_normalised_and_its_draws_follow_it(draw, second):
     emulator, first = fitted(draw, [0, 1]), np.linspace(-6, 6, 400)
@@ -104,6 +109,11 @@ def test_an_exponential_family_is_found_and_gives_the_exact_ratio():
     exact = points @ rows[0] - np.logaddexp(0, points @ design.T).sum(axis=1)
     assert emulator.tilt is not None
     assert np.std(emulator.log_density(points, rows[0]) - exact) < 0.1 * exact.std()
+
+
+def test_one_huge_row_makes_no_statistic_redundant_or_coarse():
+    emulator = fitted(lambda rng, a: 1 + rng.pareto(0.1 + (a + 1.5), (3, len(a))), [2, 2, 2])
+    assert emulator.fine.tolist() == [0, 1, 2]
 
 
 def test_a_domain_leaves_out_the_gap_between_modes():

@@ -67,7 +67,18 @@ def test_four_rounds_of_propose_give_the_closed_form(prior_sd):
 
 def test_the_emulator_takes_any_design():
     grid = np.stack(np.meshgrid(*[np.linspace(-1, 3, 50)] * 2), axis=-1).reshape(-1, 2)
-    assert_exact(sl.sample_emulated(0, table=run_elsewhere(grid), model=linear(), **QUIET))
+    with pytest.warns(UserWarning, match="no rows in 3.% of the prior"):
+        assert_exact(sl.sample_emulated(0, table=run_elsewhere(grid), model=linear(), **QUIET))
+
+
+def test_a_wider_prior_is_explored_for_other_modes(noisy):
+    def model(low):
+        return noisy(lambda t: [abs(t)], [2], [(low, 5)])
+
+    table = sl.sample_emulated(2000, model=model(0), **QUIET)
+    draws = sl.sample_emulated(1000, table=table, model=model(-5), **QUIET).posterior["t0"]
+    assert float((draws < 0).mean()) == pytest.approx(0.5, abs=0.12)
+    assert (sl.propose(100, table, model=model(-5), random_seed=1)["t0"] < 0).any()
 
 
 @pytest.mark.parametrize(

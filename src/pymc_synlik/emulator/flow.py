@@ -77,7 +77,9 @@ class Flow:
 
     @property
     def correlations_move(self) -> bool:
-        return any(isinstance(x, Autoregression) and len(x.targets) for x in self.layers)
+        """Whether at least as many move with θ as there are statistics."""
+        layers = [x for x in self.layers if isinstance(x, Autoregression)]
+        return any(len(x.targets) >= len(x.loadings) for x in layers)
 
     def log_density(self, thetas: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density at each point, and the residuals that the last layer leaves."""

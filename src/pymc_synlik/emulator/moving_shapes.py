@@ -5,6 +5,8 @@ are bounded, and orthonormal under φ. The normaliser A comes from quadrature.
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -12,20 +14,19 @@ from scipy.special import ndtr, ndtri
 from pymc_synlik.emulator.basis import FIRST_LEVEL, Basis, Expansion
 from pymc_synlik.emulator.selection import QUADRATIC, Regression
 
-_DEGREE, _MOST_STEPS = 6, 12
+_DEGREE, _MOST_STEPS, _MOST_FEATURES = 6, 12, 10
 # The gain in log likelihood that a residual's moving shape must bring: for each simulation, and for
 # each coefficient.
 _LEAST_GAIN, _PRICE = 0.002, 1.0
 _NOISE = 1.7  # Each hₖ has variance 1, but such long tails that chance effects would often pass.
-_NODES = np.linspace(-5.75, 5.75, 47)
+_NODES = np.linspace(-5.25, 5.25, 36)
 _MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 _SPACING = _NODES[1] - _NODES[0]
 
 
 def _powers(x: np.ndarray) -> np.ndarray:
     """Those of a number that follows x up to about 2, and levels off at 2.5."""
-    t = np.tanh(x / 2.5)
-    return np.stack([t**k for k in range(1, _DEGREE + 1)], axis=-2)
+    return np.stack(list(accumulate([np.tanh(x / 2.5)] * _DEGREE, mul)), axis=-2)
 
 
 _MEANS = _powers(_NODES) @ _MASSES
@@ -42,7 +43,7 @@ _AT_NODES = shape_functions(_NODES)
 
 def _on_nodes(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The law's mass at each node, and A."""
-    masses = _MASSES[:, None] * np.exp((_AT_NODES.T @ a).clip(-200, 200))
+    masses = _MASSES[:, None] * np.exp(np.minimum(_AT_NODES.T @ a, 200))
     total = masses.sum(axis=-2)
     return masses / total[..., None, :], np.log(total)
 
@@ -96,7 +97,9 @@ def fit_moving_shapes(basis: Basis, regression: Regression, x: np.ndarray) -> Mo
     every = np.ones(is_coarse.sum(), bool)
     first = regression.fit(h[:, 2:].reshape(-1, n), every, _NOISE).coefficients
     rows, coefficients = [], []
-    for j, is_used in enumerate(first.reshape(len(x), _DEGREE - 2, -1).any(axis=1)):
+    for j, own in enumerate(first.reshape(len(x), _DEGREE - 2, -1)):
+        sizes = np.abs(own).max(axis=0)
+        is_used = sizes > np.sort(np.append(sizes, np.zeros(_MOST_FEATURES)))[-_MOST_FEATURES]
         is_used[0] = True
         if is_used.sum() > 1:
             found, gain = _most_likely(regression.features[is_used], h[j])
@@ -113,12 +116,14 @@ def _most_likely(raw_features: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, f
     """The coefficients of the aₖ by Newton's method, and their gain in log likelihood."""
     upper = np.linalg.qr(raw_features.T, mode="r")
     features = np.linalg.solve(upper.T, raw_features)  # They are orthonormal.
-    found, products = np.zeros((_DEGREE, len(features))), _AT_NODES[:, None] * _AT_NODES
+    products, pairs = ((x[:, None] * x).reshape(len(x) ** 2, -1) for x in (_AT_NODES, features))
+    found = np.zeros((_DEGREE, len(features)))
     masses, height = _on_nodes(found @ features)[0], 0.0
     for _ in range(_MOST_STEPS):
         means = _AT_NODES @ masses
-        covs = products @ masses - means[:, None] * means
-        hessian = np.block([[(features * cov) @ features.T for cov in row] for row in covs])
+        covs = products @ masses - (means[:, None] * means).reshape(_DEGREE**2, -1)
+        blocks = (covs @ pairs.T).reshape(_DEGREE, _DEGREE, len(features), len(features))
+        hessian = blocks.transpose(0, 2, 1, 3).reshape(found.size, found.size)
         gradient = ((h - means) @ features.T).ravel()
         step = np.linalg.solve(hessian + 1e-3 * np.eye(len(hessian)), gradient).reshape(found.shape)
         for share in 0.5 ** np.arange(8):
@@ -127,6 +132,6 @@ def _most_likely(raw_features: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, f
             if (gain := (a * h).sum() - log_total.sum() - height) > 0:
                 found, height = found + share * step, height + gain
                 break
-        if not gain > 0.5:
+        if not gain > 1:
             break
     return np.linalg.solve(upper, found.T).T, height

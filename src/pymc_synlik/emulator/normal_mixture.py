@@ -41,8 +41,8 @@ class NormalMixture:
     def shares(self, x: np.ndarray) -> np.ndarray:
         """The probability that each component gave each point."""
         logs = self.components(x)[1]
-        odds = np.exp((logs - logs.max(axis=0)).clip(min=-40))
-        return odds / odds.sum(axis=0)
+        odds = np.exp(np.maximum(logs - logs.max(axis=0), -40), dtype=np.float32)  # It is faster.
+        return odds * (1 / odds.sum(axis=0, dtype=float))
 
     def whiten(self, x: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         """Each point under a component drawn for it, or with no `rng` under the likeliest."""
@@ -82,8 +82,9 @@ def fit_mixture(residuals: np.ndarray) -> NormalMixture | None:
             np.roll(residuals, -i * n // _MEMBERS - test.shape[1], axis=1)[:, :size],
             _standard(d),
         )
-        for way in ways:
-            member = _maximise(subset, _halves(member, subset)[way])
+        for way in ways[:-1]:
+            member = _maximise(subset, _halves(member, subset)[way], _ITERATIONS // 2)
+        member = _maximise(subset, _halves(member, subset)[ways[-1]])
         members.append(member)
     weights, means, whiteners = map(np.concatenate, zip(*map(astuple, members), strict=True))
     return NormalMixture(weights / _MEMBERS, means, whiteners)
@@ -104,13 +105,13 @@ def _halves(mixture: NormalMixture, x: np.ndarray) -> list[np.ndarray]:
     return [np.vstack([shares * side, shares * ~side]) for side in (is_ahead, is_core)]
 
 
-def _maximise(x: np.ndarray, shares: np.ndarray) -> NormalMixture:
+def _maximise(x: np.ndarray, shares: np.ndarray, iterations: int = _ITERATIONS) -> NormalMixture:
     """Expectation–maximisation (Dempster, Laird and Rubin 1977), from each point's `shares`.
 
     Each covariance is drawn towards the pooled one, as if by d / 2 more points.
     """
     d = len(x)
-    for _ in range(_ITERATIONS):
+    for left in reversed(range(iterations)):
         counts = shares.sum(axis=1) + 1e-9
         means = shares @ x.T / counts[:, None]
         scatter = ((shares[:, None] * x).reshape(-1, x.shape[1]) @ x.T).reshape(-1, d, d)
@@ -119,5 +120,6 @@ def _maximise(x: np.ndarray, shares: np.ndarray) -> NormalMixture:
         covs = (scatter + d / 2 * pooled) / np.maximum(counts - 1, d / 2)[:, None, None]
         whiteners = np.linalg.inv(np.linalg.cholesky(covs))
         mixture = NormalMixture((counts + 1) / (counts + 1).sum(), means, whiteners)
-        shares = mixture.shares(x)
+        if left:
+            shares = mixture.shares(x)
     return mixture

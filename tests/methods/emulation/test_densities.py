@@ -58,6 +58,16 @@ LAWS = {
         [0.2, 1.5, 0.05, 3],
         lambda y, a: stats.expon.logpdf(y, 0, np.exp(a)),
     ),
+    "a skewness that θ sets": (
+        lambda rng, a, size: stats.pearson3.rvs(np.tanh(a), size=size, random_state=rng),
+        [2.6, -0.6, -0.5, -0.7],
+        lambda y, a: stats.pearson3.logpdf(y, np.tanh(a)),
+    ),
+    "counts beyond 32 bits": (
+        lambda rng, a, size: rng.poisson(1e10 + 1e5 * a, size),
+        [10**10, 10**10 + 50_000],
+        lambda y, a: stats.norm.logpdf(y, 1e10 + 1e5 * a, 1e5),
+    ),
     "yes or no": (
         lambda rng, a, size: rng.random(size) < expit(a),
         [1, 1, 0, 1, 1, 1],

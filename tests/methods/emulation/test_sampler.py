@@ -81,6 +81,13 @@ def test_two_modes(noisy):
     assert_near(abs(draws), 2, 0.025)
 
 
+def test_sixteen_modes(noisy):
+    model = noisy(lambda *t: [x**2 for x in t], [4] * 4, [(-4, 4)] * 4)
+    posterior = sl.sample_emulated(4000, model=model, **QUIET).posterior
+    which = sum(2**i * (posterior[f"t{i}"].values[0] > 0) for i in range(4))
+    assert np.bincount(which, minlength=16) / 4000 == pytest.approx(np.full(16, 1 / 16), abs=0.03)
+
+
 def test_a_problem_built_to_defeat_it_fails_loudly(noisy):
     model = noisy(lambda t: [t + 0.5 * np.sin(600 * t)], [0.3], [(-3, 3)])
     with pytest.warns(UserWarning, match="failed its check"):
@@ -90,12 +97,12 @@ def test_a_problem_built_to_defeat_it_fails_loudly(noisy):
 
 
 def test_what_the_check_finds_is_repaired(noisy):
-    model = noisy(lambda t: [t + 0.5 * np.sin(45 * t)], [0.3], [(-3, 3)])
+    model = noisy(lambda t: [t + 0.5 * np.sin(55 * t)], [0.3], [(-3, 3)])
     idata = sl.sample_emulated(20_000, model=model, **QUIET)
     assert idata.emulator["verdict"] == "passed"
     assert json.loads(idata.emulator.attrs["settings"])["size"] > FINE_SIZE
     grid = np.linspace(-3, 3, 20_000)
-    exact = stats.norm.pdf(0.3, grid + 0.5 * np.sin(45 * grid), 0.1)
+    exact = stats.norm.pdf(0.3, grid + 0.5 * np.sin(55 * grid), 0.1)
     assert_near(idata.posterior["t0"], *on_grid(grid, exact))
 
 

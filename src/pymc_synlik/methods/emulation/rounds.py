@@ -154,7 +154,7 @@ class Rounds:
         self._cloud, self.cloud_thetas = cloud, thetas
         return _change(before, thetas)
 
-    def posterior(self, n: int, renewals: float = 3.0) -> np.ndarray:
+    def posterior(self, n: int, renewals: float = 2.0) -> np.ndarray:
         """n points of the prior's layout, drawn from the emulated posterior."""
         cloud = self._anneal(self.surrogate.loglik, max(n, len(self._cloud)), renewals)
         return self.problem.prior.constrain(cloud[:n])[0]
@@ -197,7 +197,8 @@ class Rounds:
             return power * surrogate.loglik(points, explores=True)
 
         cloud = self._anneal(loglik)
-        if len(cloud) < _MOST_PARTICLES and Domain.of(self._thetas(cloud)).size > _FEW_MODES:
+        is_few = len(cloud) < _MOST_PARTICLES
+        if is_few and size == ROUGH_SIZE and Domain.of(self._thetas(cloud)).size > _FEW_MODES:
             self._cloud = self._anneal(self._loglik, _MOST_PARTICLES, renewals=3)
             cloud = self._anneal(loglik)
         return surrogate, loglik, cloud

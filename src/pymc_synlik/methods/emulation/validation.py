@@ -104,11 +104,20 @@ def check(
     misfit, misfit_error = np.hstack(misfits)
     misfit_error *= np.sqrt(1 + 2 * np.log(len(misfit)) / _ERRORS**2)  # The worst of so many.
     worst = int((misfit - _ERRORS * misfit_error).argmax())
-    sd = posterior.std(axis=0)
-    z = (thetas - posterior.mean(axis=0)) / np.where(sd > 0, sd, np.inf)
+    centre, unit = posterior.mean(axis=0), reciprocal(plain_sd(posterior))
+    z = (thetas - centre) * unit
     # Tilting a normal law by a z + b z² moves its mean by a, and its sd by the share b.
     shift, stretch = _slope(z, delta, variance), _slope(z**2, delta, variance)
-    return Check(*shift, *stretch, misfit[worst], misfit_error[worst], false_noise)
+    # Less so for a law whose z² hardly varies, such as one with two narrow modes.
+    leverage = np.minimum((((posterior - centre) * unit) ** 2).var(axis=0) / 2, 1)
+    return Check(
+        *shift,
+        leverage * stretch[0],
+        leverage * stretch[1],
+        misfit[worst],
+        misfit_error[worst],
+        false_noise,
+    )
 
 
 class FitError(NamedTuple):

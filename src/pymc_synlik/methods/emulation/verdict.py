@@ -20,6 +20,7 @@ _MOST_ERROR = 0.2
 # Refits cannot show an effect that is too weak for any to select. It is taken to be this share of
 # the error of a fit that selects everything.
 _UNSEEN = 0.2
+_MIXTURE_EXCESS = 4  # A mixture's error can be this many times that of a normal law.
 # The last fit may move a marginal's distribution function this far from the one that was checked.
 # A shift of 0.4 sd does so.
 _MOST_MOVE = 0.16
@@ -66,14 +67,8 @@ def judge(rounds: Rounds, checked: Checked, n_from_tables: int, unexplored: floa
     if not failures + doubts:
         doubts = _too_uncertain(_error(rounds, checked, points)) or _moved(checked.thetas, thetas)
     verdict = Verdict.FAILED if failures else Verdict.TOO_FEW if doubts else Verdict.PASSED
-    return Outcome(
-        verdict,
-        checked.check,
-        failures
-        + doubts
-        + _out_of_reach(rounds.out_of_reach)
-        + _unexplored(unexplored, rounds.least),
-    )
+    problems = failures + doubts or _unexplored(unexplored, rounds.least)
+    return Outcome(verdict, checked.check, problems + _out_of_reach(rounds.out_of_reach))
 
 
 def uncovered(rounds: Rounds, posterior: np.ndarray) -> list[Finding]:
@@ -122,12 +117,13 @@ def _faults(problem: Problem, found: Check) -> list[Finding]:
 
 
 def _error(rounds: Rounds, checked: Checked, points: np.ndarray) -> FitError:
-    """Where the residuals are normal, the check's own errors bound it, and may spare refits."""
+    """But for counts and moving shapes, the check's own errors bound it and may spare refits."""
     gain, surrogate = np.sqrt(checked.n_rows / len(rounds.near)), rounds.surrogate
     bound = gain * np.array([checked.check.shift_error, checked.check.stretch_error])
     emulators = [part.emulator for part in surrogate.parts]
-    is_plain = not any(x.flow.mixture or x.flow.shapes or x.counts for x in emulators)
-    if is_plain and bound.max() <= _MOST_ERROR:
+    excess = _MIXTURE_EXCESS if any(x.flow.mixture for x in emulators) else 1
+    is_bounded = not any(x.flow.shapes or x.counts for x in emulators)
+    if is_bounded and excess * bound.max() <= _MOST_ERROR:
         return FitError(*bound)
     rows = rounds.rng.permutation(rounds.near)
     measured = fit_error(surrogate, rounds.thetas[rows], rounds.summaries[rows], points)
