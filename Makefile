@@ -54,5 +54,5 @@ $(UV):
 # sbi needs PyTorch, which can take several GB.
 .venv-sbi/.sbi:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet torch==2.13.0 sbi
+	$(@D)/bin/pip install --quiet torch==2.13.0 "sbi<0.30"
 	@touch $@
