@@ -103,7 +103,7 @@ def diagnose(
         n_replicates = whole_number("n_replicates", n_replicates, max(100, 3 * d))
     if method == Method.EMULATOR and (budget is None or budget < ample):
         emulation = Emulation.of(problem, idata["emulator"])
-        budget = _budget_after_emulator(idata, emulation, budget, n_replicates)
+        budget = _budget_after_emulator(idata, problem, emulation, budget, n_replicates)
         most_replicates = budget // 5 if budget else len(emulation.residuals) // 2
     else:
         least = max(LEAST_BUDGET, 100 * d, 400 * p)
@@ -153,10 +153,14 @@ def _refuse_unsuitable(idata: xr.DataTree, problem: Problem) -> None:
 
 
 def _budget_after_emulator(
-    idata: xr.DataTree, emulation: Emulation, budget: int | None, n_replicates: int | None
+    idata: xr.DataTree,
+    problem: Problem,
+    emulation: Emulation,
+    budget: int | None,
+    n_replicates: int | None,
 ) -> int:
     """0, to reuse its rows, unless the user or a failed check asks for new simulations."""
-    problem, group = emulation.surrogate.problem, idata["emulator"]
+    group = idata["emulator"]
     least = max(LEAST_BUDGET, 100 * len(problem.names))
     if budget is not None:
         return whole_number("budget", budget, 0 if budget == 0 else least)

@@ -10,6 +10,7 @@ import xarray as xr
 from scipy.spatial.distance import cdist
 
 from pymc_synlik.emulator.emulator import Law
+from pymc_synlik.methods.emulation.space import ModelSpace
 from pymc_synlik.methods.emulation.surrogate import FINE_SIZE, EmulatedRun, Surrogate
 from pymc_synlik.methods.matching.matcher import Matcher
 from pymc_synlik.methods.matching.observed_cov import KnownNoise, RepeatedIfFixed, stored_covariance
@@ -48,7 +49,9 @@ class Emulation(NamedTuple):
         laws = [Law[name] for name in settings.get("laws", ["NORMAL"] * len(problem.terms))]
         thetas = table.columns("parameters", problem.parameters.labels)
         summaries = table.columns("statistics", problem.names)
-        fit = partial(Surrogate, problem, thetas, summaries, size=settings.get("size", FINE_SIZE))
+        fit = partial(
+            Surrogate, ModelSpace(problem), thetas, summaries, size=settings.get("size", FINE_SIZE)
+        )
         surrogate = fit([law if law == Law.NORMAL else Law.SMOOTHED for law in laws])
         residuals = successes(surrogate.whiten(thetas, summaries))
         return cls(surrogate, thetas, residuals, fit(laws) if settings.get("has_counts") else None)

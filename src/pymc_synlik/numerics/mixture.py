@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,11 +35,16 @@ class Mixture:
 
     def defended(self, share: float, stretch: float) -> "Mixture":
         """With `share` of the mass moved to wider, heavy-tailed copies of the components."""
+        wider = replace(self, factors=stretch * self.factors, dfs=np.full_like(self.dfs, 4))
+        return self.joined(wider, share)
+
+    def joined(self, other: "Mixture", share: float) -> "Mixture":
+        """With `share` of the mass moved to `other`."""
         return Mixture(
-            np.concatenate([(1 - share) * self.weights, share * self.weights]),
-            np.concatenate([self.means, self.means]),
-            np.concatenate([self.factors, stretch * self.factors]),
-            np.concatenate([self.dfs, np.full_like(self.dfs, 4)]),
+            np.concatenate([(1 - share) * self.weights, share * other.weights]),
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.factors, other.factors]),
+            np.concatenate([self.dfs, other.dfs]),
         )
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:

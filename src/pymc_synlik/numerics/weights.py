@@ -29,11 +29,11 @@ def tempered_weights(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
     return softmax(tempering_power(log_weights, least_ess) * log_weights)
 
 
-def systematic_resampling(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Positions, in order, of as many equally weighted rows (Kitagawa 1996).
+def systematic_resampling(weights: np.ndarray, rng: np.random.Generator, n: int = 0) -> np.ndarray:
+    """Positions, in order, of n equally weighted rows, or of as many as there are (Kitagawa 1996).
 
     PyMC's own loops in Python, and the emulator resamples hundreds of times in a run.
     """
-    n, edges = len(weights), np.cumsum(weights)
+    n, edges = n or len(weights), np.cumsum(weights)
     marks = (rng.random() + np.arange(n)) / n * edges[-1]
-    return np.searchsorted(edges, marks).clip(max=n - 1)
+    return np.searchsorted(edges, marks).clip(max=len(weights) - 1)

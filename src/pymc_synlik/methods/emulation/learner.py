@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_synlik.methods.emulation.rounds import SETTLED, Density, Rounds
+from pymc_synlik.methods.emulation.space import ModelSpace
 from pymc_synlik.methods.emulation.validation import check
 from pymc_synlik.methods.emulation.verdict import (
     MOST_UNEXPLORED,
@@ -25,7 +26,9 @@ class Learner:
 
     def __init__(self, run: Run, tables: list[Simulations], density: Density) -> None:
         self.run, self._tables = run, [table for table in tables if len(table)]
-        self.rounds = Rounds(run.problem, run.stream("rounds", run.stage), density, run.limit or 0)
+        self.rounds = Rounds(
+            ModelSpace(run.problem), run.stream("rounds", run.stage), density, run.limit or 0
+        )
         self._total = int(max(run.budget.left - CLOSING_COST, 0))
         self._stop = run.budget.spent + self._total
         n_rows, least = sum(map(len, self._tables)), self.rounds.least
@@ -47,7 +50,9 @@ class Learner:
         checked = self._check_afresh() if self._checks_afresh else self._check_held_out()
         self.rounds.held_out[:] = False
         self.rounds.refit(rough=False)
-        outcome = judge(self.rounds, checked, sum(map(len, self._tables)), self._unexplored)
+        outcome = judge(
+            self.run.problem, self.rounds, checked, sum(map(len, self._tables)), self._unexplored
+        )
         self.run.close(self.rounds.rng.permutation(self.rounds.cloud_thetas))
         return outcome
 
@@ -85,15 +90,11 @@ class Learner:
         size = self._round_size
         while size and self._left - size >= (1 - _ROUGH) * self._total:
             self._simulate(size)
-            if not self._has_enough_successes():
+            if self.rounds.n_successes < min(self.rounds.least, size):
                 continue
             self._change = self.rounds.refit(rough=True)
             if self._change <= SETTLED:
                 break
-
-    def _has_enough_successes(self) -> bool:
-        n_failed = self.run.problem.count_failed(self.rounds.summaries)
-        return len(self.rounds.summaries) - n_failed >= min(self.rounds.least, self._round_size)
 
     def _fine_rounds(self, reserve: int) -> None:
         """Two rounds once the cloud has settled, and smaller ones while it moves."""

@@ -9,6 +9,7 @@ from pymc.util import RandomGenerator
 
 from pymc_synlik.methods.emulation.rounds import Rounds, rows_to_learn_from
 from pymc_synlik.methods.emulation.sampler import MUST_AGREE, refuse_unsuitable
+from pymc_synlik.methods.emulation.space import ModelSpace
 from pymc_synlik.methods.emulation.verdict import MOST_UNEXPLORED
 from pymc_synlik.methods.run import Run
 from pymc_synlik.methods.stored import read_table
@@ -58,7 +59,7 @@ def propose(
     # One seed must not give the same points twice, as the table grows.
     rng = np.random.default_rng([run.new_seed(), 0 if rows is None else len(rows)])
     with run.working("Proposing", progressbar=False):
-        rounds = Rounds(problem, rng)
+        rounds = Rounds(ModelSpace(problem), rng)
         if rows is not None and (~rows.failed).sum() >= 3 * rounds.least:
             rounds.add(rows.arrays["parameters"], rows.arrays["statistics"])
             if rounds.share_unexplored() <= MOST_UNEXPLORED:

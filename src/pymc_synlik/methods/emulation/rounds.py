@@ -8,9 +8,9 @@ import numpy as np
 
 from pymc_synlik.emulator.domain import Domain
 from pymc_synlik.emulator.emulator import Law
+from pymc_synlik.methods.emulation.space import Observed, Space
 from pymc_synlik.methods.emulation.surrogate import FINE_SIZE, ROUGH_SIZE, Surrogate
 from pymc_synlik.model.problem import Problem
-from pymc_synlik.model.term import Term
 from pymc_synlik.numerics.tempering import anneal
 from pymc_synlik.numerics.whitening import Whitening
 from pymc_synlik.simulation.table import ACCEPTED, Simulations
@@ -38,13 +38,6 @@ _MOST_ROUGH_ROWS, _MOST_FINE_ROWS = 3000, 50_000
 LEAST_TAIL = 0.001
 
 
-def least_rows(problem: Problem) -> int:
-    """The fewest simulations for a rough fit: 5 (p + 6) + d, for the term that needs most."""
-    draws = problem.prior.draw(50, np.random.default_rng(0))[:, problem.positions]
-    pairs = zip(problem.feeds(draws), problem.engines, strict=True)
-    return max(5 * (int(feeds.sum()) + 6) + len(engine.names) for feeds, engine in pairs)
-
-
 def rows_to_learn_from(problem: Problem, table: Simulations) -> Simulations:
     """The rows that are independent simulations at known points, with this model's columns."""
     thetas = table.columns("parameters", problem.parameters.labels)
@@ -57,10 +50,12 @@ def rows_to_learn_from(problem: Problem, table: Simulations) -> Simulations:
 
 
 class Rounds:
-    """Keeps a cloud of unconstrained points of the prior, from which each round's design comes.
+    """Keeps a cloud in a space, from which each round's design comes.
 
     Attributes
     ----------
+    least : int
+        The fewest rows for a rough fit: 5 (p + 6) + d, for the term that needs most.
     thetas, summaries : ndarray
         Every row so far, in the order of the table.
     held_out : ndarray of bool
@@ -77,31 +72,37 @@ class Rounds:
 
     def __init__(
         self,
-        problem: Problem,
+        space: Space,
         rng: np.random.Generator,
         density: Density = "auto",
         most_rows: int = 0,
+        least_particles: int = _LEAST_PARTICLES,
     ) -> None:
-        self.problem, self.rng, self.least = problem, rng, least_rows(problem)
-        self.thetas = np.empty((0, problem.parameters.size))
-        self.summaries = np.empty((0, len(problem.names)))
+        self.space, self.rng = space, rng
+        self._n_particles = max(
+            least_particles, min(_PARTICLES_PER_COORDINATE * len(space.is_whole), _MOST_PARTICLES)
+        )
+        self.restart()
+        pairs = zip(space.feeds(self.cloud_thetas), space.observed, strict=True)
+        self.least = max(5 * (int(feeds.sum()) + 6) + len(data.names) for feeds, data in pairs)
+        self.thetas = np.empty((0, self.cloud_thetas.shape[1]))
+        self.summaries = np.empty((0, space.observed[-1].columns.stop))
         self.held_out, self.near = np.empty(0, bool), np.empty(0, int)
         self.size, self._density, self._most_rows = FINE_SIZE, density, most_rows
         self.out_of_reach: list[str] = []
-        self.restart()
 
     def restart(self) -> None:
-        """Spread the cloud over the prior, weighted by any ordinary likelihoods."""
-        prior = self.problem.prior
-        n = max(
-            _LEAST_PARTICLES, min(_PARTICLES_PER_COORDINATE * prior.layout.size, _MOST_PARTICLES)
-        )
-        cloud = prior.unconstrain(prior.draw(n, self.rng))
-        self._cloud = prior.free_layout.jittered(cloud[np.isfinite(cloud).all(axis=1)], self.rng)
+        """Spread the cloud over the space's starting law."""
+        self.cloud = self.space.draw(self._n_particles, self.rng)
         self._loglik: LogLikelihood | None = None
-        if prior.others:
-            self._cloud = self._anneal(_flat)
-        self._loglik, self.cloud_thetas = _flat, self._thetas(self._cloud)
+        if self.space.has_weights:
+            self.cloud, self._loglik = self._anneal(_flat), _flat
+        self.cloud_thetas = self._thetas(self.cloud)
+
+    @property
+    def n_successes(self) -> int:
+        """Of the term that has fewest, among the rows that a fit may use."""
+        return min(int(self._are_usable(data.columns).sum()) for data in self.space.observed)
 
     def add(self, thetas: np.ndarray, summaries: np.ndarray, share_held_out: float = 0) -> None:
         is_held = self.rng.random(len(thetas)) < share_held_out
@@ -113,9 +114,9 @@ class Rounds:
 
     def design(self, n: int) -> np.ndarray:
         """n points θ of the cloud, at which to simulate next."""
-        if n <= len(self._cloud) / 2:
-            return self._with_neighbours(self.rng.permutation(self._cloud)[:n])
-        return self._with_neighbours(self._anneal(self._loglik, max(n, len(self._cloud)))[:n])
+        if n <= len(self.cloud) / 2:
+            return self._with_neighbours(self.rng.permutation(self.cloud)[:n])
+        return self._with_neighbours(self._anneal(self._loglik, max(n, len(self.cloud)))[:n])
 
     def close_in(self) -> None:
         """Find the posterior with the rows at hand alone, by rough fits on ever nearer ones."""
@@ -132,13 +133,13 @@ class Rounds:
 
         Returns how far that moved or shrank it, in units of its new size.
         """
-        before, terms = self.cloud_thetas, self.problem.terms
+        before, terms = self.cloud_thetas, self.space.observed
         if rough:
             near = self._near_cloud(2 * self.least, max(_MOST_ROUGH_ROWS, 3 * self.least))
         else:
             near = self._near_cloud(4 * self.least, max(_MOST_FINE_ROWS, self._most_rows))
         used = near[~self.held_out[near]]
-        laws = [self._law(term, rough) for term in terms]
+        laws = [self._law(data, rough) for data in terms]
         surrogate, loglik, cloud = self._fitted(used, laws, ROUGH_SIZE if rough else self.size)
         thetas = self._thetas(cloud)
         is_beyond = [
@@ -149,15 +150,17 @@ class Rounds:
             laws = [Law.SMOOTHED if x else law for x, law in zip(is_beyond, laws, strict=True)]
             surrogate, loglik, cloud = self._fitted(used, laws, self.size)
             thetas = self._thetas(cloud)
-        self.out_of_reach = [term.name for term in compress(terms, is_beyond)]
+        self.out_of_reach = [data.term for data in compress(terms, is_beyond)]
         self.surrogate, self.near, self._loglik = surrogate, near, loglik
-        self._cloud, self.cloud_thetas = cloud, thetas
+        self.cloud, self.cloud_thetas = cloud, thetas
         return _change(before, thetas)
 
     def posterior(self, n: int, renewals: float = 2.0) -> np.ndarray:
-        """n points of the prior's layout, drawn from the emulated posterior."""
-        cloud = self._anneal(self.surrogate.loglik, max(n, len(self._cloud)), renewals)
-        return self.problem.prior.constrain(cloud[:n])[0]
+        """n points of the space, drawn from the emulated posterior."""
+        return self.space.points(self.posterior_cloud(n, renewals)[:n])
+
+    def posterior_cloud(self, least: int = 0, renewals: float = 2.0) -> np.ndarray:
+        return self._anneal(self.surrogate.loglik, max(least, len(self.cloud)), renewals)
 
     def rough_posterior(self) -> np.ndarray:
         """Enough draws to check with, of which some are copies."""
@@ -174,8 +177,8 @@ class Rounds:
         is_inside = ((known.min(axis=0) <= thetas) & (thetas <= known.max(axis=0))).all(axis=1)
         return float(np.mean(~(is_inside & self.surrogate.covers(thetas, share=1))))
 
-    def _law(self, term: Term, rough: bool) -> Law:
-        if term.robust:  # γ adjusts a normal law.
+    def _law(self, data: Observed, rough: bool) -> Law:
+        if data.robust:  # γ adjusts a normal law.
             return Law.NORMAL if self._density == "normal" and not rough else Law.SMOOTHED
         if rough:
             return Law.ROUGH
@@ -185,10 +188,10 @@ class Rounds:
         self, rows: np.ndarray, laws: list[Law], size: int
     ) -> tuple[Surrogate, LogLikelihood, np.ndarray]:
         """The fit, its tempered likelihood, and a cloud from that, with enough for each mode."""
-        surrogate = Surrogate(self.problem, self.thetas[rows], self.summaries[rows], laws, size)
+        surrogate = Surrogate(self.space, self.thetas[rows], self.summaries[rows], laws, size)
         power = _POWER
         if size == ROUGH_SIZE:
-            heights = surrogate.loglik(self.problem.prior.constrain(self._cloud)[0], explores=True)
+            heights = surrogate.loglik(self.space.points(self.cloud), explores=True)
             heights = heights[np.isfinite(heights)]
             drop = heights.max() - np.median(heights) if len(heights) else 0
             power = _POWER / max(1, _POWER * drop / (_MOST_DROP * self.thetas.shape[1]))
@@ -199,7 +202,7 @@ class Rounds:
         cloud = self._anneal(loglik)
         is_few = len(cloud) < _MOST_PARTICLES
         if is_few and size == ROUGH_SIZE and Domain.of(self._thetas(cloud)).size > _FEW_MODES:
-            self._cloud = self._anneal(self._loglik, _MOST_PARTICLES, renewals=3)
+            self.cloud = self._anneal(self._loglik, _MOST_PARTICLES, renewals=3)
             cloud = self._anneal(loglik)
         return surrogate, loglik, cloud
 
@@ -208,43 +211,42 @@ class Rounds:
 
         Each term's simulations must have succeeded in enough of them.
         """
-        domain = Domain.of(self._with_neighbours(self._cloud))
+        domain = Domain.of(self._with_neighbours(self.cloud))
         radii, reach = domain.radius(self.thetas), 1.0
         needed = max(needed, _ROWS_PER_MODE * domain.size)
-        for columns in self.problem.slices:
-            is_good = np.isfinite(self.summaries[:, columns]).all(axis=1) & ~self.held_out
-            good = np.sort(radii[is_good])
+        for data in self.space.observed:
+            good = np.sort(radii[self._are_usable(data.columns)])
             reach = max(reach, good[needed - 1] if len(good) > needed else np.inf)
         near = np.flatnonzero(radii <= reach)
         return near if len(near) <= most else np.sort(self.rng.choice(near, most, replace=False))
 
+    def _are_usable(self, columns: slice) -> np.ndarray:
+        return np.isfinite(self.summaries[:, columns]).all(axis=1) & ~self.held_out
+
     def _with_neighbours(self, cloud: np.ndarray) -> np.ndarray:
         """As θ. A cloud can shrink to one whole number, which says nothing of its neighbours."""
-        prior = self.problem.prior
-        if (is_whole := prior.free_layout.discrete).any():
+        if (is_whole := self.space.is_whole).any():
             moved = cloud + is_whole * self.rng.choice([-1, 0, 1], cloud.shape, p=_NEIGHBOURS)
-            is_possible = np.isfinite(prior.log_density(prior.constrain(moved)[0]))
+            is_possible = np.isfinite(self.space.locate(moved).log_prior)
             cloud = np.where(is_possible[:, None], moved, cloud)
         return self._thetas(cloud)
 
     def _thetas(self, cloud: np.ndarray) -> np.ndarray:
-        return self.problem.prior.constrain(cloud)[0][:, self.problem.positions]
+        return self.space.thetas(self.space.points(cloud))
 
     def _anneal(self, goal: LogLikelihood | None, n: int = 0, renewals: float = 1.0) -> np.ndarray:
-        """From the cloud's law to the one with the likelihood `goal`. None is the bare prior."""
-        prior, start = self.problem.prior, self._loglik
+        """From the cloud's law to the one with the likelihood `goal`. None is the starting law."""
+        start = self._loglik
 
-        def ends(unconstrained: np.ndarray, is_at_goal: bool) -> np.ndarray:
-            points, log_jacobian = prior.constrain(unconstrained)
-            bare = prior.log_density(points) + log_jacobian
+        def ends(cloud: np.ndarray, is_at_goal: bool) -> np.ndarray:
+            points, log_start, log_prior = self.space.locate(cloud)
             pair = (goal if is_at_goal else start, goal)
             with np.errstate(all="ignore"):
-                weighted = bare + prior.log_weight(points)
-                laws = {x: bare if x is None else weighted + x(points) for x in set(pair)}
+                laws = {x: log_start if x is None else log_prior + x(points) for x in set(pair)}
             logs = np.array([laws[x] for x in pair])
             return np.where(np.isnan(logs), -np.inf, logs)
 
-        return anneal(self._cloud, ends, self.rng, n, renewals)
+        return anneal(self.cloud, ends, self.rng, n, renewals)
 
 
 def _flat(points: np.ndarray) -> np.ndarray:

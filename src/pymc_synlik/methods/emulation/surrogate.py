@@ -11,7 +11,7 @@ from pymc_synlik.emulator.adjusted import adjusted_log_density
 from pymc_synlik.emulator.domain import Domain
 from pymc_synlik.emulator.emulator import Emulator, Law
 from pymc_synlik.estimators.robust import Kind
-from pymc_synlik.model.problem import Problem
+from pymc_synlik.methods.emulation.space import Space
 from pymc_synlik.numerics.normality import shape_of
 from pymc_synlik.numerics.spread import robust_sd, successes
 from pymc_synlik.simulation.budget import Budget
@@ -84,31 +84,30 @@ class Surrogate:
 
     def __init__(
         self,
-        problem: Problem,
+        space: Space,
         thetas: np.ndarray,
         summaries: np.ndarray,
         laws: Sequence[Law],
         size: int = FINE_SIZE,
     ) -> None:
-        self.problem, self.laws, self.size = problem, list(laws), size
+        self.space, self.laws, self.size = space, list(laws), size
         self.parts: list[Part] = []
         order = np.random.default_rng(0).permutation(len(thetas))
         thetas, summaries = thetas[order], summaries[order]
-        for term, feeds, part, law in zip(
-            problem.terms, problem.feeds(thetas), problem.slices, laws, strict=True
-        ):
+        for data, feeds, law in zip(space.observed, space.feeds(thetas), laws, strict=True):
+            part = data.columns
             if (n_good := len(successes(summaries[:, part]))) < 10 + 2 * feeds.sum():
                 raise ValueError(
-                    f"{term.name}: only {n_good} of {len(thetas)} simulations succeeded, too "
+                    f"{data.term}: only {n_good} of {len(thetas)} simulations succeeded, too "
                     "few to learn from. Raise the budget, or narrow the prior to where they do."
                 )
             # A term with no free parameter is a constant, which any one coordinate can carry.
             columns = np.flatnonzero(feeds) if feeds.any() else np.arange(1)
             inputs = _picker(columns, thetas[:, columns] if size == ROUGH_SIZE else None)
-            x, observed = inputs(thetas), problem.observed[part]
+            x, observed = inputs(thetas), data.values
             emulator = Emulator.fit(x, summaries[:, part], observed, law, size)
             domain = Domain.of(x[emulator.cluster.holds(summaries[:, part])])
-            self.parts.append(Part(emulator, domain, inputs, part, observed, term.robust))
+            self.parts.append(Part(emulator, domain, inputs, part, observed, data.robust))
 
     def refitted(self, thetas: np.ndarray, summaries: np.ndarray) -> "Surrogate":
         """With the same laws and domains, but learnt from these rows, which are in random order."""
@@ -125,8 +124,8 @@ class Surrogate:
         return other
 
     def loglik(self, points: np.ndarray, explores: bool = False) -> np.ndarray:
-        """At points of the prior, which hold θ and any γ."""
-        thetas, gammas = points[:, self.problem.positions], iter(self.problem.gammas(points))
+        """At points of the space, which hold θ and any γ."""
+        thetas, gammas = self.space.thetas(points), iter(self.space.gammas(points))
         total = sum(
             x.loglik(thetas, next(gammas) if x.robust else None, explores) for x in self.parts
         )
@@ -144,8 +143,8 @@ class Surrogate:
     def residual_names(self) -> list[str]:
         """The statistic behind each column of `whiten`."""
         return [
-            self.problem.names[part.columns][j]
-            for part in self.parts
+            data.names[j]
+            for data, part in zip(self.space.observed, self.parts, strict=True)
             for j in (*part.emulator.fine, *part.emulator.coarse)
         ]
 

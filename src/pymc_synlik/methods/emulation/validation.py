@@ -76,7 +76,7 @@ def check(
     rng: np.random.Generator,
 ) -> Check:
     """`summaries` has shape (points, repeats, d), and `points` are draws of the posterior."""
-    posterior = points[:, surrogate.problem.positions]
+    posterior = surrogate.space.thetas(points)
     k, repeats, _ = summaries.shape
     rows, at = summaries.reshape(k * repeats, -1), thetas.repeat(repeats, axis=0)
     groups = np.arange(k * repeats).reshape(k, repeats) if repeats > 1 else _neighbours(thetas)
@@ -134,7 +134,7 @@ def fit_error(
 
     Each such fit differs from the whole one by twice the variance of the whole one's error.
     """
-    posterior, heights = points[:, surrogate.problem.positions], surrogate.loglik(points)
+    posterior, heights = surrogate.space.thetas(points), surrogate.loglik(points)
     z, moves = (posterior - posterior.mean(axis=0)) * reciprocal(plain_sd(posterior)), []
     for start in range(3):
         other = surrogate.refitted(thetas[start::3], summaries[start::3])

@@ -52,12 +52,14 @@ class Checked(NamedTuple):
     thetas: np.ndarray
 
 
-def judge(rounds: Rounds, checked: Checked, n_from_tables: int, unexplored: float) -> Outcome:
+def judge(
+    problem: Problem, rounds: Rounds, checked: Checked, n_from_tables: int, unexplored: float
+) -> Outcome:
     """After the last fit, which has learnt from the check's rows too.
 
     `unexplored` is the share of the prior where nothing was simulated.
     """
-    problem, points = rounds.problem, rounds.rough_posterior()
+    points = rounds.rough_posterior()
     thetas, failures, doubts = points[:, problem.positions], [], []
     if n_from_tables:
         failures, doubts = _disagreement(rounds, n_from_tables), uncovered(rounds, thetas)
@@ -152,8 +154,8 @@ def _moved(checked: np.ndarray, last: np.ndarray) -> list[Finding]:
 def _contradictions(surrogate: Surrogate) -> list[Finding]:
     """A constant statistic says nothing of θ, unless the data have another value."""
     names = [
-        surrogate.problem.names[part.columns][j]
-        for part in surrogate.parts
+        data.names[j]
+        for data, part in zip(surrogate.space.observed, surrogate.parts, strict=True)
         for j in part.emulator.redundancy.contradicted_by(part.observed)
     ]
     if not names:

@@ -26,11 +26,14 @@ def make_kernels(target: Target, points: np.ndarray) -> list[Kernel]:
     kernels = []
     for coords in [*groups, *gammas[:, None]]:
         terms = np.flatnonzero(is_feeding[coords].any(axis=0)).tolist()
-        kernels.append(Kernel(coords, terms, [] if coords[0] in gammas else _slots(target, terms)))
+        slots = [] if coords[0] in gammas else _slots(target, terms)
+        kernels.append(Kernel(coords, terms, slots, is_feeding[np.ix_(coords, terms)].T))
     for i, is_fed in enumerate(is_feeding[rest].any(axis=0)):
         # New noise alone costs only its block's simulations, so a sweep is as cheap as one move.
         if (slots := _slots(target, [i])) and not is_fed:
-            kernels.append(Kernel(np.array([], int), [i], slots, n_moves=len(slots)))
+            kernels.append(
+                Kernel(np.array([], int), [i], slots, np.empty((1, 0), bool), n_moves=len(slots))
+            )
     return kernels
 
 

@@ -11,13 +11,12 @@ from pymc_synlik.numerics.mixture import Mixture
 
 _BUFFER = 128  # Random numbers are drawn this many moves at a time.
 _MOST_MOVES = 8
-# A mixture move's correlation with the current point, by dimension. Landing opposite gives half as
-# many effective draws again as independent moves for means and medians, as many for tail quantiles,
-# and a third fewer for variances. In many dimensions no fitted law is good enough for that, and
-# moves that stay near give ten times as many.
-_DIMENSIONS, _CORRELATIONS = (8, 30), (-0.7, 0.7)
+# A mixture move's correlation with the current point, by dimension. In many dimensions no fitted
+# law is good enough for independent draws, and moves that stay near give ten times as many.
+_DIMENSIONS, _CORRELATIONS = (10, 30), (0.0, 0.7)
 # The estimate is noisiest in the tails, where a chain sticks unless proposals overshoot them.
-_WIDENING = 1.15
+# They are wider by this share, over the number of coordinates.
+_WIDENING = 0.2
 
 
 @dataclass
@@ -53,11 +52,14 @@ class Kernel:
         The terms that they feed.
     slots : list of (term, block)
         The noise that this kernel renews.
+    feeds : ndarray of bool
+        For each of `terms`, which of `coords` feed it.
     """
 
     coords: np.ndarray
     terms: list[int]
     slots: list[tuple[int, int]]
+    feeds: np.ndarray
     share_mixture: float = 0.6
     share_new_noise: float = 0.7
     log_stride: float = 0.0
@@ -72,7 +74,9 @@ class Kernel:
 
     def propose_from(self, fitted: Mixture) -> None:
         """Use `fitted` for mixture moves, and its local spread for the random walk."""
-        self.proposal = replace(fitted, factors=_WIDENING * fitted.factors).defended(0.08, 1.7)
+        self.fitted = fitted
+        widening = 1 + _WIDENING / len(self.coords)
+        self.proposal = replace(fitted, factors=widening * fitted.factors).defended(0.04, 1.7)
         cov = np.tensordot(fitted.weights, fitted.covs, 1)
         self._walk = np.linalg.cholesky(cov)
         spread = fitted.means - fitted.weights @ fitted.means

@@ -26,8 +26,8 @@ class PseudoMarginal(StepThatCounts):
     """Pseudo-marginal Metropolis–Hastings that finds the posterior and tunes itself.
 
     `pm.sample` picks it for the variables that feed a simulator. It samples the prior times the
-    expected synthetic likelihood exactly (Andrieu and Roberts 2009). Each chain searches for the
-    modes from its own draws of the prior, fits a proposal to them, and freezes it after tuning.
+    expected synthetic likelihood exactly (Andrieu and Roberts 2009). Each chain learns an emulator
+    from its own draws of the prior, proposes from its posterior, and freezes that after tuning.
 
     Parameters
     ----------
@@ -90,7 +90,9 @@ class PseudoMarginal(StepThatCounts):
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict]]:
         with one_blas_thread():
             if self._chain is None:
-                self._chain = Chain(self.target, point, self._starts, self.rng, *self._lengths)
+                self._chain = Chain(
+                    self.target, point, self._starts, self.rng, *self._lengths, self._shares_model
+                )
             elif self._shares_model:
                 self._chain.catch_up(point)
             stats = self._chain.advance(self.tune)

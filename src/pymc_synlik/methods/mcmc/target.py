@@ -90,6 +90,23 @@ class Site:
             keys = key_tuple(values.pop())
         return values, keys
 
+    def parameters_at(self, outputs: np.ndarray) -> list[np.ndarray]:
+        """The simulator's arguments for rows of outputs. One that never moves has a single row."""
+        n_extras = bool(self.term.robust) + (self.seed_name is None)
+        return self._inputs_at(outputs)[: len(self._moves) - n_extras]
+
+    def gamma_at(self, outputs: np.ndarray) -> np.ndarray:
+        gamma = self._inputs_at(outputs)[-1 if self.seed_name else -2]
+        return np.broadcast_to(gamma, (len(outputs), gamma.shape[1]))
+
+    def _inputs_at(self, outputs: np.ndarray) -> list[np.ndarray]:
+        moving = (
+            outputs[:, at].reshape(len(outputs), *shape).astype(dtype)
+            for at, shape, dtype in self.places
+        )
+        fixed = iter(self._fixed)
+        return [next(moving) if moves else next(fixed)[None] for moves in self._moves]
+
 
 class Target:
     """The log posterior as a function of a flat vector x of the step's variables and the seeds.
@@ -171,9 +188,13 @@ class Target:
     def outputs(self, x: np.ndarray) -> np.ndarray:
         return self._function(x, *self._context)
 
+    def outputs_at(self, points: np.ndarray) -> np.ndarray:
+        function, context = self._function, self._context
+        return np.array([function(x, *context) for x in points.copy()])
+
     def arguments(self, points: np.ndarray) -> list[np.ndarray]:
         """For each term, its moving inputs at each of `points`."""
-        inputs = np.array([self.outputs(x.copy())[1:] for x in points])
+        inputs = self.outputs_at(points)[:, 1:]
         return [inputs[:, self._owner == i] for i in range(len(self.sites))]
 
     def changed(self, before: np.ndarray, after: np.ndarray) -> set[int]:
@@ -197,12 +218,39 @@ class Target:
                 site.engine.observed, batch.rows, term.estimator, term.robust
             )
             loglik = adjusted if isinstance(adjusted, Unavailable) else adjusted(gamma)
-        if isinstance(loglik, Unavailable):
-            self.n_unavailable += 1
-            self.last_unavailable = f"{site.term.name}: {loglik.explain(site.engine.names)}"
-            loglik = -np.inf
-        self._latest[i] = Estimate(loglik, batch, adjusted)
+        self._latest[i] = Estimate(self._counted(site, loglik), batch, adjusted)
         return self._latest[i]
+
+    def fresh_estimates(
+        self, i: int, outputs: np.ndarray, rng: np.random.Generator
+    ) -> list[Estimate]:
+        """Term i's estimates at rows of outputs, each with new noise, from one call of the engine.
+
+        Each has its own seeds, so the Op gives the same value, and an executor has work to share.
+        """
+        site, n = self.sites[i], len(outputs)
+        term, engine = site.term, site.engine
+        keys = [tuple(x) for x in rng.integers(2**32, size=(n, len(term.block_sizes))).tolist()]
+        params = [
+            x.repeat(term.n_sims, axis=0) if len(x) > 1 else x for x in site.parameters_at(outputs)
+        ]
+        runs = [run for own in keys for run in term.runs(own)]
+        batches = engine.simulate(params, runs, term.executor).reshape(n, term.n_sims, -1)
+        return [
+            Estimate(
+                self._counted(site, estimate(engine.observed, rows, term.estimator)),
+                Batch((), own, rows),
+                None,
+            )
+            for own, rows in zip(keys, batches, strict=True)
+        ]
+
+    def _counted(self, site: Site, loglik: float | Unavailable) -> float:
+        if not isinstance(loglik, Unavailable):
+            return loglik
+        self.n_unavailable += 1
+        self.last_unavailable = f"{site.term.name}: {loglik.explain(site.engine.names)}"
+        return -np.inf
 
     def log_density(self, x: np.ndarray, terms: Iterable[int], keys: Mapping[int, Keys]) -> float:
         """The log posterior, leaving out all simulators but `terms`."""

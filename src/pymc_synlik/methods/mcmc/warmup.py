@@ -1,32 +1,47 @@
 """Find the posterior and learn a proposal for it, with no help from the user."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Sequence
 
 import numpy as np
 
+from pymc_synlik.estimators.gaussian import Gaussian
+from pymc_synlik.estimators.unbiased import Unbiased
+from pymc_synlik.methods.emulation.rounds import SETTLED, Density, Rounds
 from pymc_synlik.methods.mcmc.kernel import Kernel
-from pymc_synlik.methods.mcmc.modes import LogDensity, Mode, climb, find_modes, modes_over_integers
+from pymc_synlik.methods.mcmc.screened import Screened
+from pymc_synlik.methods.mcmc.space import KernelSpace
 from pymc_synlik.methods.mcmc.target import Keys, Target
-from pymc_synlik.numerics.mixture import Mixture, grow
-from pymc_synlik.numerics.quadratic import n_coefficients
-from pymc_synlik.numerics.weights import kish_ess, tempered_weights
+from pymc_synlik.numerics.mixture import Mixture, grow, on_partition, refit
 from pymc_synlik.simulation.errors import SimulatorError
 
 # Draws from the prior that may be tried for one with a finite posterior, and how many of them
 # may be simulated.
 MOST_STARTS, _MOST_SIMULATED = 20_000, 400
-_MOST_COMPONENTS, _MOST_ROUNDS = 5, 10
+_MOST_FITTED_STARTS, _MOST_SHRINKINGS = 1000, 12
+# The budget, in simulations, for a kernel's coordinates and its terms' statistics.
+_ROWS_PER_COORDINATE, _ROWS_PER_STATISTIC, _MOST_ROWS = 2000, 400, 30_000
+_MOST_ROUGH_ROUNDS, _FINE_SHARES = 40, (0.5, 0.25, 0.25)
+_PARTICLES, _DRAWS, _MOST_DRAWS_TRIED = 500, 1500, 20
+_TEMPERING = 0.7
+_MOST_COMPONENTS, _WIDE_SHARE, _LEAST_ACCEPTANCE = 4, 0.1, 0.25
 
 
 def first_finite(
-    target: Target, points: np.ndarray, rng: np.random.Generator
+    target: Target,
+    points: np.ndarray,
+    rng: np.random.Generator,
+    noise: dict[int, Keys] | None = None,
 ) -> tuple[np.ndarray, dict[int, Keys]]:
-    """The first of `points` with a finite posterior, and its noise. Else an error says why."""
+    """The first of `points` with a finite posterior, and its noise. Else an error says why.
+
+    Each point gets new noise, unless `noise` is given.
+    """
     error: Exception | None = None
     simulated, unavailable = 0, target.n_unavailable
     for x in points:
         if np.isfinite(target.outputs(x.copy())[0]):
-            keys = target.random_keys(rng)
+            keys = noise or target.random_keys(rng)
             try:
                 if target.log_density(x.copy(), keys, keys) > -np.inf:
                     return x.copy(), keys
@@ -47,140 +62,126 @@ def first_finite(
     )
 
 
-class Learner:
-    """Fits one kernel's proposal: a search for the modes, then rounds of importance sampling.
+class WarmUp:
+    """Fits one kernel's proposal to the posterior of an emulator, which its rounds learn.
 
-    Each round is weighted on its own, so pooled rounds average over the noise and over the
-    variables that other kernels and steps move.
+    Nothing here can bias the chain, which accepts or weighs by real estimates alone.
+
+    Attributes
+    ----------
+    seconds : float
+        What one simulation of each of the kernel's terms has taken.
     """
 
-    _fitted: Mixture
-    _laplace: Mixture
-    _pool: list[tuple[np.ndarray, np.ndarray]]
-
     def __init__(self, target: Target, kernel: Kernel, rng: np.random.Generator) -> None:
-        self.target, self.kernel, self.rng = target, kernel, rng
-        self.p = len(kernel.coords)
-        self.round_size = 40 + 20 * self.p
-        # In many dimensions the fitted curvature is worth far more than a round of points.
-        self._trust = 1 + self.p**2 / 2
+        self._target, self._kernel, self._rng = target, kernel, rng
+        sites = [target.sites[i] for i in kernel.terms]
+        p, d = len(kernel.coords), max(len(site.engine.names) for site in sites)
+        self._budget = min(_ROWS_PER_COORDINATE * (p + 1) + _ROWS_PER_STATISTIC * d, _MOST_ROWS)
+        is_normal = all(isinstance(site.term.estimator, Gaussian | Unbiased) for site in sites)
+        self._density: Density = "normal" if is_normal else "auto"
+        self.seconds = 0.0
 
-    def search(self, x: np.ndarray, starts: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
-        """Search from dispersed `starts`. Returns x moved to a mode, picked by its mass."""
-        density, coords = self._density(x, keys), self.kernel.coords
-        spread = np.subtract(*np.percentile(starts[:, coords], [75, 25], axis=0)) / 1.35
-        scale = np.maximum(np.where(spread > 0, spread, 1), self.target.layout.discrete[coords])
-        tried, heights = [x[coords]], [density(x[coords])]
-        wanted = min(20 + 10 * self.p, 100)
-        for start in starts[: 10 * wanted, coords]:
-            if (height := density(start)) > -np.inf:
-                tried.append(start)
-                heights.append(height)
-            if len(tried) > wanted:
+    def start(self, x: np.ndarray, starts: np.ndarray) -> None:
+        """Simulate over dispersed `starts`, drawn in towards x until enough simulations succeed."""
+        self._space = space = KernelSpace(self._target, self._kernel, x)
+        centre, starts = x[space.coords], starts[:_MOST_FITTED_STARTS, space.coords]
+        for shrinkage in 4.0 ** np.arange(_MOST_SHRINKINGS):
+            near = centre + (starts - centre) / shrinkage
+            near = near + space.is_whole * self._rng.uniform(-0.5, 0.5, near.shape)
+            if len(near := space.allowed(near)) < len(starts) / 20:
+                continue
+            space.start = on_partition(near, df=30)
+            self._rounds = rounds = Rounds(space, self._rng, self._density, 0, _PARTICLES)
+            self._simulate(size := max(2 * rounds.least, self._budget // _MOST_ROUGH_ROUNDS))
+            while rounds.n_successes < rounds.least and len(rounds.thetas) < 4 * size:
+                self._simulate(size)
+            if rounds.n_successes >= rounds.least:
+                return
+        raise ValueError(
+            f"{space.observed[0].term}: too few simulations succeed, even near a point where the "
+            "estimate is finite. Narrow the prior to where they do."
+        )
+
+    def close_in(self, x: np.ndarray, kernels: Sequence[Kernel]) -> np.ndarray:
+        """Rough rounds and then fine ones. Returns rows of x moved to emulated draws, and x."""
+        rounds, size = self._rounds, max(self._rounds.least, self._budget // _MOST_ROUGH_ROUNDS)
+        for _ in range(_MOST_ROUGH_ROUNDS):
+            if rounds.refit(rough=True) <= SETTLED or len(rounds.thetas) > self._budget / 2:
                 break
-        modes = find_modes(density, np.array(tried), np.array(heights), scale, self.rng)
-        values = _common_values(starts[:, coords], self.target.layout.discrete[coords])
-        return self._restart(x, modes_over_integers(density, modes, values, scale, self.rng))
+            self._simulate(size)
+        for share in _FINE_SHARES:
+            self._simulate(int(share * self._budget))
+            if rounds.refit(rough=False) <= 2 * SETTLED:
+                break
+        return self._propose(x, kernels)
 
-    def follow(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
-        """Climb again from each mode, which moves as other variables leave their starts."""
-        density = self._density(x, keys)
-        here = x[self.kernel.coords]
-        if len(self._modes) > 1:
-            modes = [climb(density, mode.mean, mode.cov, self.rng) for mode in self._modes]
+    def follow(self, x: np.ndarray, kernels: Sequence[Kernel]) -> np.ndarray:
+        """Close in again, since other variables have moved and the posterior moves with them."""
+        earlier, is_stale = self._rounds, not self._space.has_same_simulations(x)
+        self._space = KernelSpace(self._target, self._kernel, x)
+        gaps = x[self._space.coords] - earlier.cloud.mean(axis=0)
+        cloud = np.vstack([earlier.cloud, earlier.cloud + gaps])
+        self._space.start = on_partition(self._rng.permutation(cloud), df=30)
+        self._rounds = Rounds(self._space, self._rng, self._density, 0, _PARTICLES)
+        if is_stale:
+            self._simulate(2 * earlier.least)
         else:
-            modes = [climb(density, here, self._modes[0].cov, self.rng)]
-        return self._restart(x, [m for m in modes if m and m.height > -np.inf] or self._modes)
+            self._rounds.add(earlier.thetas, earlier.summaries)
+            if self._rounds.refit(rough=False) <= 2 * SETTLED:
+                return self._propose(x, kernels)
+        return self.close_in(x, kernels)
 
-    def learn(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
-        """One round of importance sampling, with new noise."""
-        density = self._density(x, self.target.random_keys(self.rng))
-        proposal = self._fitted.defended(0.3, 1.6)
-        points = proposal.draw(self.round_size, self.rng)
-        log_weights = np.array([density(z) for z in points]) - proposal.logpdf(points)
-        if np.isfinite(log_weights).any():
-            weights = tempered_weights(log_weights, 0.15 * np.isfinite(log_weights).sum())
-            ess = kish_ess(np.exp(log_weights - log_weights.max()))
-            if ess < 0.9 * kish_ess(weights):  # Still on its way, so earlier rounds count for less.
-                self._pool = [(x, w / 2) for x, w in self._pool]
-                self._ess /= 2
-            self._pool.append((points, weights * kish_ess(weights)))
-            self._ess += ess
-            self._refit(1)
-        return x
+    def screened_proposal(self) -> Screened:
+        """For a kernel that has all the coordinates. Its likelihood is tempered, less so for many.
 
-    def finish(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
-        """More rounds until the pool can carry the fit, then let the mixture grow."""
-        wanted = min(60 + 20 * n_coefficients(self.p), 3 * self.round_size)
-        for done in range(_MOST_ROUNDS):
-            is_futile = done > 1 and self._ess / done * _MOST_ROUNDS < self._trust / 4
-            if self._ess >= wanted or is_futile:
-                break
-            self.learn(x, keys)
-        if self._pool:
-            self._refit(_MOST_COMPONENTS)
-        return x
+        Estimates are noisiest in the tails, which therefore need more than their share.
+        """
+        space, surrogate, rng = self._space, self._rounds.surrogate, self._rng
+        power = 1 - _TEMPERING / np.sqrt(len(space.coords) + 1)
 
-    def reconsider(self, x: np.ndarray, keys: Mapping[int, Keys]) -> np.ndarray:
-        """Start again from where the chain now is, if the proposal is seldom accepted."""
-        if max(self.kernel.tallies[True, new].rate for new in (False, True)) > 0.25:
-            return x
-        return self.finish(self.follow(x, keys), keys)
+        def log_goal(cloud: np.ndarray) -> np.ndarray:
+            points, _, log_prior = space.locate(cloud)
+            with np.errstate(all="ignore"):
+                return log_prior + power * surrogate.loglik(points, explores=True)
 
-    def _refit(self, most_components: int) -> None:
-        points, weights = map(np.concatenate, zip(*self._pool, strict=True))
-        self._fitted = grow(self._laplace, points, weights, self._trust, most_components)
-        self.kernel.propose_from(self._fitted)
+        wide = self._wide.defended(0.3, 1.3)
+        return Screened(self._kernel.fitted.joined(wide, 0.5), log_goal, rng)
 
-    def _restart(self, x: np.ndarray, modes: list[Mode]) -> np.ndarray:
-        log_mass = np.array([mode.log_mass for mode in modes])
-        mass = np.exp(log_mass - log_mass.max())
-        means, covs = np.array([m.mean for m in modes]), np.array([m.cov for m in modes])
-        self._modes, self._ess = modes, 0.0
-        self._pool = []
-        self._fitted = self._laplace = Mixture.of(mass + 0.1, means, covs, 10 + 4 * self.p)
-        self.kernel.propose_from(self._fitted)
-        moved = x.copy()
-        moved[self.kernel.coords] = means[self.rng.choice(len(modes), p=mass / mass.sum())]
+    def _simulate(self, n: int) -> None:
+        thetas, start = self._rounds.design(n), time.monotonic()
+        self._rounds.add(thetas, self._space.simulate(thetas, self._rng))
+        self.seconds = (time.monotonic() - start) / n
+
+    def _propose(self, x: np.ndarray, kernels: Sequence[Kernel]) -> np.ndarray:
+        """Set the proposal of this kernel and of each γ's. The wider design guards the tails."""
+        posterior, coords = self._rounds.posterior_cloud(_DRAWS), self._space.coords.tolist()
+        for kernel in kernels:
+            if len(kernel.coords) and set(kernel.coords) <= set(coords):
+                columns = [coords.index(j) for j in kernel.coords]
+                fitted, wide = (
+                    _fitted(draws[:, columns]) for draws in (posterior, self._rounds.cloud)
+                )
+                kernel.propose_from(fitted.joined(wide, _WIDE_SHARE))
+                if kernel is self._kernel:
+                    self._wide = wide
+        moved = np.tile(x, (_MOST_DRAWS_TRIED + 1, 1))
+        moved[:-1, coords] = posterior[:_MOST_DRAWS_TRIED]
         return moved
 
-    def _density(self, x: np.ndarray, keys: Mapping[int, Keys]) -> LogDensity:
-        target, kernel, x = self.target, self.kernel, x.copy()
 
-        def density(z: np.ndarray) -> float:
-            x[kernel.coords] = z
-            try:
-                return target.log_density(x, kernel.terms, keys)
-            except SimulatorError:
-                # A search under a vague prior visits absurd points, where NumPy's samplers
-                # raise. Nothing here enters the posterior, and in the chain errors do stop it.
-                return -np.inf
-
-        return density
+def _fitted(draws: np.ndarray) -> Mixture:
+    draws, p = draws[:_DRAWS], draws.shape[1]
+    start = on_partition(draws, df=10 + 4 * p)
+    return grow(start, draws, np.full(len(draws), 0.7), p + 1, _MOST_COMPONENTS)
 
 
-def _common_values(draws: np.ndarray, discrete: np.ndarray) -> list[tuple[int, float]]:
-    """Each integer coordinate with each value that 1% of `draws` have, the commonest first."""
-    counted = [
-        (count, int(j), float(value))
-        for j in np.flatnonzero(discrete)
-        for value, count in zip(*np.unique(np.rint(draws[:, j]), return_counts=True), strict=True)
-        if count >= len(draws) / 100
-    ]
-    return [(j, value) for _, j, value in sorted(counted, reverse=True)]
+def refit_to_chain(kernel: Kernel, visited: np.ndarray) -> None:
+    """If the emulator's proposal is seldom accepted, move half of it to where the chain has been.
 
-
-def schedule(tune: int, moves_with_others: bool) -> dict[int, list[Callable]]:
-    """What each learner does before which tuning step. Step 0 follows the search."""
-    if not moves_with_others:
-        halfway = {tune // 2: [Learner.reconsider]} if tune >= 2 else {}
-        return {0: [Learner.finish], **halfway}
-    plan: dict[int, list[Callable]] = {}
-    for share, action in [
-        (0.05, Learner.follow),
-        (0.2, Learner.follow),
-        *[(share, Learner.learn) for share in (0.25, 0.33, 0.41, 0.49, 0.57)],
-        (0.65, Learner.finish),
-    ]:
-        plan.setdefault(int(share * tune), []).append(action)
-    return plan
+    That is adaptive Metropolis with a mixture (Giordani and Kohn 2010).
+    """
+    if max(kernel.tallies[True, new].rate for new in (False, True)) < _LEAST_ACCEPTANCE:
+        points, p = np.unique(visited[:, kernel.coords], axis=0), len(kernel.coords)
+        own = refit(kernel.fitted, points, np.full(len(points), 0.5), trust=1 + p**2 / 2)
+        kernel.propose_from(kernel.fitted.joined(own, 0.5))
