@@ -17,12 +17,12 @@ import pymc_synlik as sl
 
 def row(name, compiled):
     problem, times, start = PROBLEMS[name], [], time.process_time()
-    with problem.example.model(problem.data, compiled) as model:
+    with problem.example.model(data := problem.data(0), compiled) as model:
         idata = pm.sample(
             3000, random_seed=1, callback=lambda **_: times.append(time.process_time()), **ONE_CHAIN
         )
     term = model["y"].owner.op.term
-    engine, seeds = term.engine(problem.data), iter(range(0, 10**9, term.n_sims))
+    engine, seeds = term.engine(data), iter(range(0, 10**9, term.n_sims))
     estimates = float(idata.sample_stats["n_simulations"].sum()) / term.n_sims
     params = [idata.posterior[x].mean("draw").values for x in problem.example.truth]
 

@@ -5,8 +5,11 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import linalg, stats
+from scipy.special import expit
 
 import pymc_synlik as sl
+from pymc_synlik.methods.mcmc import warmup
+from pymc_synlik.methods.mcmc.screened import Screened
 
 GRID = np.linspace(-12, 12, 2401)
 
@@ -187,3 +190,35 @@ def test_a_flat_prior(sample, assert_law):
     with pm.Model():
         sl.SyntheticLikelihood("y", sl.examples.normal.simulator, pm.Flat("x"), observed=[1e4])
         assert_law(sample().posterior["x"], 1e4, 1, bias=0.02)
+
+
+def test_a_long_tail_where_the_statistic_saturates(sample, assert_law):
+    simulate = sl.batched(lambda rng, a, size: rng.normal(expit(a)[:, None], 0.02, size))
+    with pm.Model():
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("a", 0, 10), observed=[0.94])
+        draws = sample(4000).posterior["a"]
+    grid = np.linspace(0, 60, 3000)
+    variances = stats.chi2.ppf((np.arange(500) + 0.5) / 500, 99) / 99 + 1 / 100
+    expected = stats.norm.pdf(0.94, expit(grid)[:, None], 0.02 * np.sqrt(variances)).mean(axis=1)
+    assert_law(draws, *moments(np.log(expected) + stats.norm.logpdf(grid, 0, 10), grid))
+
+
+def test_a_condition_that_few_simulations_meet(sample, assert_law):
+    @sl.batched
+    def simulate(rng, theta, size):
+        return np.where(rng.random(size) < 0.02, rng.normal(theta[:, None], 1, size), np.nan)
+
+    with pm.Model():
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("theta"), observed=[1.0], n_sims=5000)
+        assert_law(sample(500).posterior["theta"], 0.5, np.sqrt(0.5), bias=0.02)
+
+
+def test_pools_are_exact_however_wrong_the_emulator(sample, assert_law, monkeypatch):
+    def misplaced(mixture, log_goal, rng):
+        return Screened(mixture, lambda x: log_goal(x - 1), rng)
+
+    monkeypatch.setattr(warmup, "Screened", misplaced)
+    with toy():
+        idata = sample(6000)
+    assert (idata.sample_stats["n_simulations"] == 0).mean() > 0.9  # So they came from pools.
+    assert_law(idata.posterior["theta"], *moments(np.log(TOY_DENSITY)))

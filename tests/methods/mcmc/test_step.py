@@ -1,4 +1,6 @@
 import logging
+import time
+from contextlib import suppress
 
 import numpy as np
 import pymc as pm
@@ -125,3 +127,21 @@ def test_a_zarr_trace(sample):
         plain = sample(100)
         stored = sample(100, trace=ZarrTrace(zarr.storage.MemoryStore(), draws_per_chunk=100))
     np.testing.assert_array_equal(stored.posterior["theta"], plain.posterior["theta"])
+
+
+def test_a_long_run_says_how_long_before_its_warm_up(caplog):
+    calls = []
+
+    @sl.batched
+    def simulate(rng, theta, size):
+        calls.append(size[0])
+        if "will take" in caplog.text:
+            raise KeyboardInterrupt
+        time.sleep(1e-3 * size[0])
+        return rng.normal(theta[:, None], 1, size)
+
+    with pm.Model(), caplog.at_level(logging.INFO), suppress(ValueError):  # It has no draws.
+        sl.SyntheticLikelihood("y", simulate, pm.Normal("theta"), observed=[0.5])
+        pm.sample(2000, chains=1, random_seed=1, progressbar=False)
+    assert "sl.sample_emulated(10_000) would take" in caplog.text
+    assert sum(calls) < 1000

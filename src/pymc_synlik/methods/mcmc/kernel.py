@@ -117,6 +117,11 @@ class Kernel:
         self.renewals += new_noise
         return proposed, acceptance
 
+    @property
+    def acceptance(self) -> float:
+        """Of moves across the mixture, with new noise or the same, whichever is greater."""
+        return max(self.tallies[True, new].rate for new in (False, True))
+
     def freeze(self, cycles: int) -> None:
         """Choose the mix of moves, and their number in each of a draw's `cycles`."""
         if self.proposal is None:

@@ -90,10 +90,8 @@ class KernelSpace:
         A design under a vague prior has absurd points, where NumPy's samplers raise. Those count
         as failed. Nothing here enters the posterior, and in the chain errors do stop it.
         """
-        outputs, columns = self._outputs(thetas), []
-        for i in self._kernel.terms:
-            columns.append(self._simulate(i, outputs, rng))
-        return np.hstack(columns)
+        outputs = self._outputs(thetas)
+        return np.hstack([self._simulate(term, outputs, rng) for term in self._kernel.terms])
 
     def _simulate(self, term: int, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         site, n = self._target.sites[term], len(outputs)

@@ -1,4 +1,4 @@
-"""Find the posterior and learn a proposal for it, with no help from the user."""
+"""Find the posterior and learn a proposal for it, by the rounds of `sample_emulated`."""
 
 import time
 from collections.abc import Sequence
@@ -21,10 +21,12 @@ MOST_STARTS, _MOST_SIMULATED = 20_000, 400
 _MOST_FITTED_STARTS, _MOST_SHRINKINGS = 1000, 12
 # The budget, in simulations, for a kernel's coordinates and its terms' statistics.
 _ROWS_PER_COORDINATE, _ROWS_PER_STATISTIC, _MOST_ROWS = 2000, 400, 30_000
+_USUAL_SUCCESSES = 0.3  # If a smaller share of the simulations succeed, the budget grows to match.
 _MOST_ROUGH_ROUNDS, _FINE_SHARES = 40, (0.5, 0.25, 0.25)
 _PARTICLES, _DRAWS, _MOST_DRAWS_TRIED = 500, 1500, 20
-_TEMPERING = 0.7
-_MOST_COMPONENTS, _WIDE_SHARE, _LEAST_ACCEPTANCE = 4, 0.1, 0.25
+_TEMPERING = 0.7  # For p coordinates, pools raise the likelihood to the power 1 − 0.7 / √(p + 1).
+_MOST_COMPONENTS, _WIDE_SHARE = 4, 0.1
+_LEAST_ACCEPTANCE, _GOOD_ACCEPTANCE = 0.25, 0.5
 
 
 def first_finite(
@@ -80,6 +82,8 @@ class WarmUp:
         self._budget = min(_ROWS_PER_COORDINATE * (p + 1) + _ROWS_PER_STATISTIC * d, _MOST_ROWS)
         is_normal = all(isinstance(site.term.estimator, Gaussian | Unbiased) for site in sites)
         self._density: Density = "normal" if is_normal else "auto"
+        # Near a point where an estimate is finite, this many simulations have enough successes.
+        self._patience = 20 * max(site.term.n_sims for site in sites)
         self.seconds = 0.0
 
     def start(self, x: np.ndarray, starts: np.ndarray) -> None:
@@ -94,9 +98,11 @@ class WarmUp:
             space.start = on_partition(near, df=30)
             self._rounds = rounds = Rounds(space, self._rng, self._density, 0, _PARTICLES)
             self._simulate(size := max(2 * rounds.least, self._budget // _MOST_ROUGH_ROUNDS))
-            while rounds.n_successes < rounds.least and len(rounds.thetas) < 4 * size:
+            while rounds.n_successes < rounds.least and len(rounds.thetas) < size + self._patience:
                 self._simulate(size)
             if rounds.n_successes >= rounds.least:
+                scarcity = _USUAL_SUCCESSES * len(rounds.thetas) / rounds.n_successes
+                self._budget = int(self._budget * max(scarcity, 1))
                 return
         raise ValueError(
             f"{space.observed[0].term}: too few simulations succeed, even near a point where the "
@@ -117,7 +123,9 @@ class WarmUp:
         return self._propose(x, kernels)
 
     def follow(self, x: np.ndarray, kernels: Sequence[Kernel]) -> np.ndarray:
-        """Close in again, since other variables have moved and the posterior moves with them."""
+        """Close in again, if other variables have moved the posterior from the proposal."""
+        if self._kernel.acceptance > _GOOD_ACCEPTANCE:
+            return x[None]
         earlier, is_stale = self._rounds, not self._space.has_same_simulations(x)
         self._space = KernelSpace(self._target, self._kernel, x)
         gaps = x[self._space.coords] - earlier.cloud.mean(axis=0)
@@ -181,7 +189,7 @@ def refit_to_chain(kernel: Kernel, visited: np.ndarray) -> None:
 
     That is adaptive Metropolis with a mixture (Giordani and Kohn 2010).
     """
-    if max(kernel.tallies[True, new].rate for new in (False, True)) < _LEAST_ACCEPTANCE:
+    if kernel.acceptance < _LEAST_ACCEPTANCE:
         points, p = np.unique(visited[:, kernel.coords], axis=0), len(kernel.coords)
         own = refit(kernel.fitted, points, np.full(len(points), 0.5), trust=1 + p**2 / 2)
         kernel.propose_from(kernel.fitted.joined(own, 0.5))
