@@ -1,4 +1,4 @@
-"""The default `n_sims`, and the emulator on 20,000 simulations, against the ideal posterior.
+"""The default `n_sims` against the ideal posterior.
 
 The reference is a long chain with ten times the default `n_sims`, or a closed form. Errors are the
 largest over the parameters: of the mean in reference sds, and of the sd as a share.
@@ -16,7 +16,6 @@ import pymc as pm
 
 import pymc_synlik as sl
 
-SEEDS, BUDGET = range(10), 20_000
 RNG = np.random.default_rng(0)
 DESIGN = RNG.standard_normal((15, 10))
 OBSERVED = DESIGN @ RNG.normal(0, 3, 10) + RNG.standard_normal(15)
@@ -51,13 +50,6 @@ def reference(name):
     return cov @ DESIGN.T @ OBSERVED, np.sqrt(cov.diagonal())
 
 
-def emulated(name, seed):
-    start = time.process_time()
-    with model(name), warnings.catch_warnings(action="ignore"):
-        idata = sl.sample_emulated(BUDGET, random_seed=seed, progressbar=False)
-    return moments(idata), bool(idata.emulator["passed"]), time.process_time() - start
-
-
 def errors(found, ideal):
     return abs((found[0] - ideal[0]) / ideal[1]).max(), abs(found[1] / ideal[1] - 1).max()
 
@@ -66,18 +58,5 @@ if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
         for name in sys.argv[1:] or ("g_and_k", "ricker", "sir", "gaussian_10"):
             ideal, default = pool.submit(reference, name), pool.submit(chain, name)
-            runs = list(pool.map(emulated, [name] * len(SEEDS), SEEDS))
-            print(name)
-            print(
-                "  default n_sims: {:.2f} sd, {:.0%}".format(
-                    *errors(default.result(), ideal.result())
-                )
-            )
-            shift, stretch = np.transpose([errors(run[0], ideal.result()) for run in runs])
-            print(
-                f"  emulator: {((shift < 0.2) & (stretch < 0.15)).sum()} of {len(runs)} within 0.2 "
-                f"sd and 15%; median {np.median(shift):.2f} sd, {np.median(stretch):.0%}; worst "
-                f"{shift.max():.2f} sd, {stretch.max():.0%}; {sum(run[1] for run in runs)} passed "
-                f"the check; at most {max(run[2] for run in runs):.0f} CPU s",
-                flush=True,
-            )
+            shift, stretch = errors(default.result(), ideal.result())
+            print(f"{name}: {shift:.2f} sd, {stretch:.0%}", flush=True)

@@ -26,7 +26,7 @@ _MOST_ROUGH_ROUNDS, _FINE_SHARES = 40, (0.5, 0.25, 0.25)
 _PARTICLES, _DRAWS, _MOST_DRAWS_TRIED = 500, 1500, 20
 _TEMPERING = 0.7  # For p coordinates, pools raise the likelihood to the power 1 − 0.7 / √(p + 1).
 _MOST_COMPONENTS, _WIDE_SHARE = 4, 0.1
-_LEAST_ACCEPTANCE, _GOOD_ACCEPTANCE = 0.25, 0.5
+_LEAST_ACCEPTANCE, _GOOD_ACCEPTANCE = 0.25, 0.65
 
 
 def first_finite(
