@@ -7,8 +7,6 @@ largest over the parameters: of the mean in reference sds, and of the sd as a sh
 """
 
 import sys
-import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np

@@ -137,12 +137,12 @@ def cut_off(idata: xr.DataTree) -> Iterator[Finding]:
         return
     group = idata["simulated_summaries"]
     at_an_atom = where((group["simulated"] == group["observed"]).mean("simulation") > 0.5)
-    if at_an_atom and (share := float((stats["n_unavailable"] > 0).mean())) > 0.05:
+    if at_an_atom and (share := float(stats["n_unavailable"].mean())) > 0.05:
         yield Finding(
             Severity.PROBLEM,
-            f"Most simulations of {quoted(at_an_atom)} equal the observed value exactly. At "
-            f"{share:.0%} of the draws an estimate did not exist, because all of them did, so the "
-            "posterior is cut off where the model fits best.",
+            f"Most simulations of {quoted(at_an_atom)} equal the observed value exactly. For "
+            f"every 100 draws, {100 * share:.0f} estimates did not exist, because all of them did. "
+            "So the posterior is cut off where the model fits best.",
             "Use sl.sample_abc_smc, which needs no density.",
         )
 

@@ -28,9 +28,12 @@ class KernelSpace:
         The positions in x of a cloud's columns.
     start : Mixture
         The starting law, wherever the prior is positive.
+    uses_start_as_prior : bool
+        For a first warm-up beside other variables. Their initial values are arbitrary, and the
+        prior given those could hold θ far from the data.
     """
 
-    has_weights = False
+    has_weights = uses_start_as_prior = False
     start: Mixture
 
     def __init__(self, target: Target, kernel: Kernel, x: np.ndarray) -> None:
@@ -61,7 +64,11 @@ class KernelSpace:
         outputs = self._outputs(cloud)
         log_prior = np.where(np.isfinite(outputs[:, 0]), outputs[:, 0], -np.inf)
         log_start = np.where(log_prior > -np.inf, self.start.logpdf(cloud), -np.inf)
-        return Located(self._points(cloud, outputs), log_start, log_prior)
+        return Located(
+            self._points(cloud, outputs),
+            log_start,
+            log_start if self.uses_start_as_prior else log_prior,
+        )
 
     def points(self, cloud: np.ndarray) -> np.ndarray:
         is_robust = any(data.robust for data in self.observed)

@@ -105,7 +105,8 @@ def _starts(model: pm.Model, target: Target, point: dict[str, np.ndarray]) -> np
     """A pool of dispersed points, from which each chain picks its own."""
     rng, layout = np.random.default_rng(0), target.layout
     n = min(MOST_STARTS, 2_000_000 // max(layout.size, 1))
-    starts, prior = layout.pack(point) + 2 * rng.standard_cauchy((n, layout.size)), Prior(model)
+    starts = layout.pack(point) + 2 * rng.standard_cauchy((n, layout.size))
+    prior = Prior(model, with_gamma=True)
     names = [name for name in layout.names if name in prior.free_layout.names]
     with suppress(NotImplementedError):  # A flat prior cannot be drawn from.
         n = n if prior.draws_in_batches else n // 10

@@ -89,6 +89,7 @@ class WarmUp:
     def start(self, x: np.ndarray, starts: np.ndarray) -> None:
         """Simulate over dispersed `starts`, drawn in towards x until enough simulations succeed."""
         self._space = space = KernelSpace(self._target, self._kernel, x)
+        space.uses_start_as_prior = self._target.has_context
         centre, starts = x[space.coords], starts[:_MOST_FITTED_STARTS, space.coords]
         for shrinkage in 4.0 ** np.arange(_MOST_SHRINKINGS):
             near = centre + (starts - centre) / shrinkage
