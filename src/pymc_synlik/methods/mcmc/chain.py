@@ -209,8 +209,7 @@ class Chain:
 
 def _is_emulated(target: Target, kernel: Kernel) -> bool:
     """All but the kernels of γ, of noise alone, and of variables that feed no simulator."""
-    gammas = [site.gamma_name for site in target.sites if site.gamma_name in target.layout.names]
-    return bool(kernel.feeds.any()) and kernel.coords[0] not in target.layout.positions(gammas)
+    return bool(kernel.feeds.any()) and kernel.coords[0] not in target.gamma_positions(target.sites)
 
 
 def _say_how_long(target: Target, seconds: float, n_steps: int) -> None:

@@ -18,8 +18,7 @@ def make_kernels(target: Target, points: np.ndarray) -> list[Kernel]:
     """
     p, is_feeding = target.layout.size, feeds(target.arguments, points).T
     # Moving γ costs no simulation, so each of its elements gets a kernel, with no noise to renew.
-    names = [site.gamma_name for site in target.sites if site.gamma_name in target.layout.names]
-    gammas = target.layout.positions([name for name in names if name])
+    gammas = target.gamma_positions(target.sites)
     rest = np.setdiff1d(np.arange(p), gammas)
     groups = [rest[group] for group in _linked(is_feeding[rest])]
     groups.sort(key=lambda coords: is_feeding[coords].any(axis=0).sum())

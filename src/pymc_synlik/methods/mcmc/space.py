@@ -39,8 +39,7 @@ class KernelSpace:
     def __init__(self, target: Target, kernel: Kernel, x: np.ndarray) -> None:
         self._target, self._kernel, self._x = target, kernel, x.copy()
         sites = [target.sites[i] for i in kernel.terms]
-        gammas = [site.gamma_name for site in sites if site.gamma_name in target.layout.names]
-        self.coords = np.append(kernel.coords, target.layout.positions(gammas))
+        self.coords = np.append(kernel.coords, target.gamma_positions(sites))
         self.is_whole = target.layout.discrete[self.coords]
         ends = pairwise([0, *accumulate(len(site.engine.names) for site in sites)])
         self.observed = [

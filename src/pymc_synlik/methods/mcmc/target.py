@@ -197,6 +197,11 @@ class Target:
         inputs = self.outputs_at(points)[:, 1:]
         return [inputs[:, self._owner == i] for i in range(len(self.sites))]
 
+    def gamma_positions(self, sites: Iterable[Site]) -> np.ndarray:
+        """Where in x the γ of these terms lie, if this step moves them."""
+        names = [x.gamma_name for x in sites if x.gamma_name and x.gamma_name in self.layout.names]
+        return self.layout.positions(names)
+
     def changed(self, before: np.ndarray, after: np.ndarray) -> set[int]:
         """The terms whose inputs differ between two results of `outputs`."""
         return set(self._owner[before[1:] != after[1:]].tolist())
